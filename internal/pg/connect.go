@@ -1,0 +1,119 @@
+// Package pg opens connections that behave the same on every server, whatever
+// its settings, and keeps passwords out of what is printed.
+package pg
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const connectTimeout = 5 * time.Second
+
+// pinned overrides each setting that changes how values read as text or that
+// can end a statement. Sent at start-up, they are also what RESET ALL restores.
+var pinned = map[string]string{
+	"client_encoding":                     "UTF8",
+	"DateStyle":                           "ISO, YMD",
+	"IntervalStyle":                       "postgres",
+	"TimeZone":                            "UTC",
+	"extra_float_digits":                  "3",
+	"bytea_output":                        "hex",
+	"lc_monetary":                         "C",
+	"xmloption":                           "content",
+	"array_nulls":                         "on",
+	"standard_conforming_strings":         "on",
+	"quote_all_identifiers":               "off",
+	"transform_null_equals":               "off",
+	"search_path":                         "pg_catalog, pg_temp",
+	"role":                                "none",
+	"row_security":                        "off",
+	"default_transaction_isolation":       "read committed",
+	"default_transaction_read_only":       "off",
+	"default_transaction_deferrable":      "off",
+	"synchronous_commit":                  "local",
+	"statement_timeout":                   "0",
+	"lock_timeout":                        "0",
+	"idle_in_transaction_session_timeout": "0",
+	"idle_session_timeout":                "0",
+	"client_min_messages":                 "warning",
+	"jit":                                 "off",
+	"exit_on_error":                       "off",
+	"tcp_keepalives_idle":                 "10",
+	"tcp_keepalives_interval":             "5",
+	"tcp_keepalives_count":                "3",
+}
+
+// Settings are run-time parameters for one connection, on top of the pinned ones.
+type Settings map[string]string
+
+// Connect opens a dedicated connection. The purpose shows in pg_stat_activity.
+func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx.Conn, error) {
+	cfg, err := config(dsn, purpose, extra)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
+}
+
+// ConnectReplication opens a logical replication connection.
+func ConnectReplication(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgconn.PgConn, error) {
+	cfg, err := config(dsn, purpose, extra)
+	if err != nil {
+		return nil, err
+	}
+	cfg.ConnConfig.RuntimeParams["replication"] = "database"
+	return pgconn.ConnectConfig(ctx, &cfg.ConnConfig.Config)
+}
+
+// NewPool makes a pool that connects on first use. Never set an origin on its connections.
+func NewPool(ctx context.Context, dsn DSN, purpose string, size int32) (*pgxpool.Pool, error) {
+	cfg, err := config(dsn, purpose, nil)
+	if err != nil {
+		return nil, err
+	}
+	cfg.MaxConns = size
+	cfg.MaxConnIdleTime = time.Minute
+	return pgxpool.NewWithConfig(ctx, cfg)
+}
+
+// Close closes a connection even when the context it was used under has ended.
+func Close(conn interface{ Close(context.Context) error }) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the socket is closed either way
+}
+
+func config(dsn DSN, purpose string, extra Settings) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(dsn.Reveal())
+	if err != nil {
+		// The parser's own message quotes the text, password included.
+		return nil, errors.New("the DSN is not a valid postgres:// URL or key=value text, or names a file that cannot be read")
+	}
+	conn := cfg.ConnConfig
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	dialer := &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	conn.DialFunc = dialer.DialContext
+	delete(conn.RuntimeParams, "timezone") // PGTZ, which would race with the pinned spelling
+	maps.Copy(conn.RuntimeParams, pinned)
+	maps.Copy(conn.RuntimeParams, extra)
+	conn.RuntimeParams["application_name"] = "pgmm " + purpose
+	conn.AfterConnect = pinNewerSettings
+	return cfg, nil
+}
+
+// pinNewerSettings pins what older servers would refuse in a start-up packet.
+func pinNewerSettings(ctx context.Context, conn *pgconn.PgConn) error {
+	if MajorVersion(conn) < 17 {
+		return nil
+	}
+	return conn.Exec(ctx, "SET transaction_timeout = 0").Close()
+}

@@ -1,0 +1,54 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// DB is what a connection, a pool and a transaction have in common.
+type DB interface {
+	Begin(ctx context.Context) (pgx.Tx, error)
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// SQLSTATE codes that we act on.
+const (
+	UniqueViolation    = "23505"
+	ExclusionViolation = "23P01"
+	DeadlockDetected   = "40P01"
+	UndefinedTable     = "42P01"
+	UndefinedObject    = "42704"
+	DuplicateObject    = "42710"
+	ObjectInUse        = "55006"
+	LockNotAvailable   = "55P03"
+)
+
+// Code returns the SQLSTATE inside err, or "".
+func Code(err error) string {
+	var pgErr *pgconn.PgError
+	if errors.As(err, &pgErr) {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// MajorVersion returns the server's major version, such as 15.
+func MajorVersion(conn *pgconn.PgConn) int {
+	major := 0
+	for _, r := range conn.ParameterStatus("server_version") {
+		if r < '0' || r > '9' {
+			break
+		}
+		major = major*10 + int(r-'0')
+	}
+	return major
+}
+
+// Literal quotes text for the few statements that take no parameters.
+func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
