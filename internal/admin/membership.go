@@ -1,0 +1,65 @@
+package admin
+
+import (
+	"time"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+// Calls that change who is in the cluster.
+const (
+	Init  Endpoint[InitRequest, InitResponse]   = "init"
+	Join  Stream[JoinRequest, JoinProgress]     = "join"
+	Leave Endpoint[LeaveRequest, LeaveResponse] = "leave"
+)
+
+// InitRequest makes the called node's database a cluster of one.
+type InitRequest struct{}
+
+// InitResponse describes the new cluster.
+type InitResponse struct {
+	Cluster  ident.ClusterID   `json:"cluster"`
+	Node     string            `json:"node"`
+	Tables   int               `json:"tables"`
+	Warnings []problem.Problem `json:"warnings,omitempty"`
+}
+
+// JoinRequest has the called node join. The call ends once the node takes writes.
+type JoinRequest struct {
+	// Donor is the address of the member to copy from.
+	Donor string `json:"donor"`
+}
+
+// JoinProgress is the whole state of a join, sent whenever it changes.
+type JoinProgress struct {
+	Node string `json:"node"`
+	// Step says what the join is doing, such as "copying tables".
+	Step     string            `json:"step"`
+	Tables   []TableSync       `json:"tables,omitempty"`
+	Warnings []problem.Problem `json:"warnings,omitempty"`
+}
+
+// TableSync is how far one table's copy to one node has got.
+type TableSync struct {
+	Node string `json:"node"`
+	Name string `json:"name"`
+	// State is INIT, DATASYNC, FINISHEDCOPY, CATCHUP, SYNCDONE or READY.
+	State string `json:"state"`
+	// Bytes counts toward TotalBytes, which is an estimate.
+	Bytes      int64     `json:"bytes"`
+	TotalBytes int64     `json:"total_bytes"`
+	StartedAt  time.Time `json:"started_at,omitzero"`
+}
+
+// LeaveRequest removes a member.
+type LeaveRequest struct {
+	Name string `json:"name"`
+	// Force removes a member that is gone, without its help.
+	Force bool `json:"force"`
+}
+
+// LeaveResponse reports a removal.
+type LeaveResponse struct {
+	Warnings []problem.Problem `json:"warnings,omitempty"`
+}
