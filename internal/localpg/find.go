@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"pgmm/internal/problem"
@@ -63,19 +64,28 @@ func Find(ctx context.Context) (Install, error) {
 			}
 		}
 	}
-	var newest Install
+	return newest(Installed(ctx))
+}
+
+// Installed returns the installations in the usual places.
+func Installed(ctx context.Context) []Install {
+	var installs []Install
 	for _, pattern := range append([]string{filepath.Join(downloadDir(), "*", "bin")}, usualPlaces...) {
 		folders, _ := filepath.Glob(pattern)
 		for _, bin := range folders {
-			if install, err := At(ctx, bin); err == nil && install.Major > newest.Major {
-				newest = install
+			if install, err := At(ctx, bin); err == nil {
+				installs = append(installs, install)
 			}
 		}
 	}
-	if newest.Bin == "" {
+	return installs
+}
+
+func newest(installs []Install) (Install, error) {
+	if len(installs) == 0 {
 		return Install{}, ErrNotFound
 	}
-	return newest, nil
+	return slices.MaxFunc(installs, func(a, b Install) int { return a.Major - b.Major }), nil
 }
 
 // At returns the installation in a bin folder.

@@ -30,12 +30,17 @@ func Connect(t testing.TB, dsn pg.DSN) *pgx.Conn {
 	t.Helper()
 	config, err := pgx.ParseConfig(dsn.Reveal())
 	Must(t, err)
-	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec // no cached plan for DDL to outdate
-	config.RuntimeParams["client_encoding"] = "UTF8"
+	AsApplication(config)
 	conn, err := pgx.ConnectConfig(t.Context(), config)
 	Must(t, err)
 	t.Cleanup(func() { pg.Close(conn) })
 	return conn
+}
+
+// AsApplication sets up a test's connection.
+func AsApplication(config *pgx.ConnConfig) {
+	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec // no cached plan for DDL to outdate
+	config.RuntimeParams["client_encoding"] = "UTF8"
 }
 
 // Exec runs one statement, or several if there are no arguments.
