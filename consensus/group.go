@@ -1,0 +1,173 @@
+package consensus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/transport"
+)
+
+const (
+	// electionTimeout is generous, as the node shares a machine with a busy database.
+	electionTimeout = 1500 * time.Millisecond
+	rpcTimeout      = 5 * time.Second
+	keptEntries     = 256
+)
+
+var errClosed = errors.New("the node is stopping")
+
+// Config says where a member's raft log is, and how it reaches the others.
+type Config struct {
+	// Dir was filled by Found or Enter.
+	Dir  string
+	Self ident.NodeID
+	Port *transport.Port
+	Keys *transport.Keys
+	Log  *slog.Logger
+}
+
+// Group is one member's part in the raft group.
+type Group struct {
+	self    ident.NodeID
+	keys    *transport.Keys
+	log     *slog.Logger
+	client  *admin.Client
+	store   *store
+	machine *machine
+	network *raft.NetworkTransport
+	raft    *raft.Raft
+
+	life        context.Context //nolint:containedctx // raft dials without a context
+	halt        context.CancelCauseFunc
+	running     sync.WaitGroup
+	configuring sync.Mutex
+}
+
+// Open starts the member. It returns at once, with or without a majority.
+func Open(ctx context.Context, cfg Config) (*Group, error) {
+	store, state, err := loadStore(cfg.Dir)
+	if err != nil {
+		return nil, err
+	}
+	g := &Group{self: cfg.Self, keys: cfg.Keys, log: cfg.Log, store: store}
+	g.life, g.halt = context.WithCancelCause(context.WithoutCancel(ctx))
+	g.machine = newMachine(state, store.saveState, g.halt)
+	g.client = admin.NewClient(func(ctx context.Context, address string) (net.Conn, error) {
+		return cfg.Keys.Dial(ctx, address, transport.Forward)
+	})
+	// Raft logs every failed heartbeat; status says the same better.
+	logger := hclog.FromStandardLogger(slog.NewLogLogger(cfg.Log.Handler(), slog.LevelDebug), &hclog.LoggerOptions{Name: "raft", Level: hclog.Info})
+	g.network = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: streams{cfg.Port.Listener(transport.Raft), g}, MaxPool: 3, MaxRPCsInFlight: 1,
+		Timeout: rpcTimeout, Logger: logger, MsgpackUseNewTimeFormat: true,
+	})
+	if g.raft, err = raft.NewRaft(raftConfig(cfg.Self, logger), g.machine, store, store, store.snapshots, g.network); err != nil {
+		g.halt(errClosed)
+		return nil, errors.Join(fmt.Errorf("start raft: %w", err), g.network.Close(), store.Close())
+	}
+	g.campaignNow()
+	g.running.Go(func() { g.serve(g.life, cfg.Port.Listener(transport.Forward)) })
+	g.running.Go(func() { g.maintain(g.life) })
+	g.running.Go(func() { g.catchUp(g.life) })
+	return g, nil
+}
+
+func raftConfig(self ident.NodeID, logger hclog.Logger) *raft.Config {
+	cfg := raft.DefaultConfig()
+	cfg.LocalID = server(self, raft.Voter).ID
+	cfg.Logger = logger
+	cfg.HeartbeatTimeout = electionTimeout + time.Millisecond // see campaignNow
+	cfg.ElectionTimeout = cfg.HeartbeatTimeout
+	cfg.LeaderLeaseTimeout = electionTimeout
+	cfg.CommitTimeout = 250 * time.Millisecond
+	cfg.SnapshotInterval = 30 * time.Second
+	cfg.SnapshotThreshold, cfg.TrailingLogs = keptEntries, keptEntries
+	cfg.ShutdownOnRemove = false
+	return cfg
+}
+
+// campaignNow spares a starting node the first timeout: raft checks for a leader
+// as soon as the timeout is lowered. Pre-vote keeps this from unseating one.
+func (g *Group) campaignNow() {
+	cfg := g.raft.ReloadableConfig()
+	cfg.HeartbeatTimeout = electionTimeout
+	if err := g.raft.ReloadConfig(cfg); err != nil {
+		g.halt(err)
+	}
+}
+
+// Close stops the member, handing over leadership if it can.
+func (g *Group) Close() error {
+	if g.IsLeader() && len(g.Voters()) > 1 {
+		if err := g.raft.LeadershipTransfer().Error(); err != nil {
+			g.log.Debug("could not hand over leadership", "error", err)
+		}
+	}
+	g.halt(errClosed)
+	err := g.raft.Shutdown().Error()
+	g.running.Wait()
+	g.client.Close()
+	return errors.Join(err, g.network.Close(), g.store.Close())
+}
+
+// Done is closed when the member has stopped following the group; Err says why.
+func (g *Group) Done() <-chan struct{} { return g.life.Done() }
+
+// Err is nil until Done is closed.
+func (g *Group) Err() error { return context.Cause(g.life) }
+
+// State returns the latest state known here. It may be behind; see Refresh.
+func (g *Group) State() *State { return g.machine.state() }
+
+// Watch returns the state, and a channel that is closed when there is a newer one.
+func (g *Group) Watch() (*State, <-chan struct{}) {
+	latest := g.machine.latest.Load()
+	return latest.state, latest.replaced
+}
+
+// Await returns the first state, from the present one on, that is ready.
+func (g *Group) Await(ctx context.Context, ready func(*State) bool) (*State, error) {
+	for {
+		state, changed := g.Watch()
+		if ready(state) {
+			return state, nil
+		}
+		select {
+		case <-changed:
+		case <-g.Done():
+			return nil, g.Err()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// Leader returns the leader's id, or 0 if none is known.
+func (g *Group) Leader() ident.NodeID {
+	_, id := g.raft.LeaderWithID()
+	return nodeID(id)
+}
+
+// IsLeader reports whether this member believes that it leads.
+func (g *Group) IsLeader() bool { return g.raft.State() == raft.Leader }
+
+// Voters returns the members that have a vote, as far as is known here.
+func (g *Group) Voters() []ident.NodeID {
+	var voters []ident.NodeID
+	for _, s := range g.raft.GetConfiguration().Configuration().Servers {
+		if s.Suffrage == raft.Voter {
+			voters = append(voters, nodeID(s.ID))
+		}
+	}
+	return voters
+}

@@ -1,0 +1,163 @@
+package consensus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+const (
+	maintainInterval = 500 * time.Millisecond
+	maxCommandBytes  = 8 << 20
+)
+
+// The calls between members.
+const (
+	// commitCall has the leader commit the entry, if any, and answer with its state.
+	commitCall admin.Endpoint[request, answer] = "commit"
+	// stateCall asks any member for its state.
+	stateCall admin.Endpoint[request, answer] = "state"
+)
+
+type request struct {
+	Cluster ident.ClusterID `json:"cluster"`
+	// Index is that of the caller's state.
+	Index uint64          `json:"index"`
+	Entry json.RawMessage `json:"entry,omitempty"`
+}
+
+type answer struct {
+	// State is left out unless it is newer than the caller's.
+	State json.RawMessage `json:"state,omitempty"`
+}
+
+func (g *Group) serve(ctx context.Context, listener net.Listener) {
+	server := admin.NewServer(g.log)
+	commitCall.Handle(server, func(_ context.Context, r request) (answer, error) {
+		return g.answer(r, func() error { return g.commit(r.Entry) })
+	})
+	stateCall.Handle(server, func(_ context.Context, r request) (answer, error) {
+		return g.answer(r, func() error { return nil })
+	})
+	if err := server.Serve(ctx, listener); err != nil {
+		g.halt(err)
+	}
+}
+
+func (g *Group) answer(r request, act func() error) (answer, error) {
+	if own := g.State().Cluster; r.Cluster != own {
+		return answer{}, fmt.Errorf("this node is in cluster %s, not %s", own, r.Cluster)
+	}
+	if err := act(); err != nil {
+		return answer{}, err
+	}
+	state := g.State()
+	if state.Index <= r.Index {
+		return answer{}, nil
+	}
+	data, err := json.Marshal(state)
+	return answer{State: data}, err
+}
+
+// commit appends the entry, or only a barrier, and brings raft's configuration
+// into line with the outcome. After an error the entry may yet be committed.
+func (g *Group) commit(data []byte) error {
+	if data == nil {
+		return g.raft.Barrier(rpcTimeout).Error()
+	}
+	// An entry that the leader cannot apply would halt it at every start.
+	if err := checkEntry(data); err != nil {
+		return err
+	}
+	applied := g.raft.Apply(data, rpcTimeout)
+	if err := applied.Error(); err != nil {
+		return err
+	}
+	if err, failed := applied.Response().(error); failed {
+		return err
+	}
+	// Followers learn of a commit from the next entry; nobody waits for this one.
+	g.raft.Barrier(time.Millisecond)
+	return g.configure()
+}
+
+func checkEntry(data []byte) error {
+	if len(data) > maxCommandBytes {
+		return &problem.Problem{What: fmt.Sprintf("a command of %d bytes is over the limit of %d MB", len(data), maxCommandBytes>>20)}
+	}
+	_, _, err := decodeEntry(data)
+	return err
+}
+
+// maintain finishes changes of configuration that an earlier leader began.
+func (g *Group) maintain(ctx context.Context) {
+	var known ident.NodeID
+	for ticker := time.NewTicker(maintainInterval); ; {
+		if leader := g.Leader(); leader != known {
+			known = leader
+			if m, ok := g.State().Member(leader); ok {
+				g.log.Info("the cluster has a leader", "leader", m.Name)
+			} else {
+				g.log.Warn("no leader is known; rows still replicate")
+			}
+		}
+		if g.IsLeader() {
+			if err := g.configure(); err != nil {
+				g.log.Debug("could not change raft's configuration", "error", err)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// configure makes raft's configuration follow the members' states.
+func (g *Group) configure() error {
+	g.configuring.Lock()
+	defer g.configuring.Unlock()
+	servers := g.raft.GetConfiguration().Configuration().Servers
+	for _, m := range g.State().Members {
+		voter, nonVoter := server(m.ID, raft.Voter), server(m.ID, raft.Nonvoter)
+		votes := slices.Contains(servers, voter)
+		present := votes || slices.Contains(servers, nonVoter)
+		var err error
+		switch {
+		case m.State == Removed && m.ID == g.self:
+			return errors.Join(g.raft.LeadershipTransfer().Error(), raft.ErrNotLeader)
+		case m.State == Removed && present:
+			err = g.raft.RemoveServer(voter.ID, 0, rpcTimeout).Error()
+		case m.State == Active && !votes:
+			err = g.add(m, func() raft.IndexFuture { return g.raft.AddVoter(voter.ID, voter.Address, 0, rpcTimeout) })
+		case m.State != Removed && !present:
+			err = g.add(m, func() raft.IndexFuture { return g.raft.AddNonvoter(voter.ID, voter.Address, 0, rpcTimeout) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add first catches up with the log, lest a new leader bring back a removed member.
+func (g *Group) add(m Member, change func() raft.IndexFuture) error {
+	if err := g.raft.Barrier(rpcTimeout).Error(); err != nil {
+		return err
+	}
+	if now, _ := g.State().Member(m.ID); now.State != m.State {
+		return nil
+	}
+	return change().Error()
+}
