@@ -1,0 +1,14 @@
+-- For each validated foreign key of the donor, statements that add it to the
+-- tables that hold its rows, without reading those. The key of a partitioned
+-- table, added next, takes over its partitions' keys and so reads none either.
+WITH RECURSIVE tree AS (
+    SELECT oid AS root, oid, confrelid FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated
+    UNION ALL
+    SELECT tree.root, c.oid, c.confrelid FROM tree JOIN pg_constraint c ON (c.conparentid, c.confrelid) = (tree.oid, tree.confrelid)
+)
+SELECT c.tableoid, tree.root, bool_or(c.oid = tree.root),
+    string_agg(format(E'ALTER TABLE ONLY %1$s ADD CONSTRAINT %2$I %3$s NOT VALID;\nSELECT mm.mark_validated(%1$L, %2$L);\n',
+        c.conrelid::regclass, c.conname, pg_get_constraintdef(c.oid)), '' ORDER BY c.oid)
+FROM tree JOIN pg_constraint c USING (oid) JOIN pg_class r ON r.oid = c.conrelid
+WHERE r.relkind = 'r'
+GROUP BY 1, 2
