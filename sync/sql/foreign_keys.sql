@@ -7,7 +7,7 @@ WITH RECURSIVE tree AS (
     SELECT tree.root, c.oid, c.confrelid FROM tree JOIN pg_constraint c ON (c.conparentid, c.confrelid) = (tree.oid, tree.confrelid)
 )
 SELECT c.tableoid, tree.root, bool_or(c.oid = tree.root),
-    string_agg(format(E'ALTER TABLE ONLY %1$s ADD CONSTRAINT %2$I %3$s NOT VALID;\nSELECT mm.mark_validated(%1$L, %2$L);\n',
+    string_agg(format(E'ALTER TABLE ONLY %1$s ADD CONSTRAINT %2$I %3$s NOT VALID;\nSELECT mm_private.mark_validated(%1$L, %2$L);\n',
         c.conrelid::regclass, c.conname, pg_get_constraintdef(c.oid)), '' ORDER BY c.oid)
 FROM tree JOIN pg_constraint c USING (oid) JOIN pg_class r ON r.oid = c.conrelid
 WHERE r.relkind = 'r'

@@ -1,0 +1,57 @@
+package pgdump
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+	"pgmm/internal/testpg"
+)
+
+func TestSecretsStayOffTheCommandLine(t *testing.T) {
+	for dsn, password := range map[pg.DSN]string{
+		`postgres://al%40ice:s3cr%2Fet@db:5433/my%20app?sslmode=disable`:               "s3cr/et",
+		`postgresql://db:5433/my%20app?user=al%40ice&password=s3cr%26et`:               "s3cr&et",
+		`host=db port=5433 user=al@ice password = 's3cr\'e t' dbname='my app'`:         "s3cr'e t",
+		`password=s3cret host=db port=5433 user=al@ice dbname='my app' sslpassword=s3`: "s3cret",
+	} {
+		conn, err := newConnection(dsn)
+		testpg.Must(t, err)
+		if conn.file != "" {
+			info, err := os.Stat(conn.file)
+			testpg.Must(t, err)
+			testpg.Must(t, os.Remove(conn.file))
+			if info.Mode().Perm() != 0o600 {
+				t.Errorf("the service file has mode %v", info.Mode())
+			}
+		}
+		if strings.Contains(conn.dbname, "s3") || !slices.Contains(conn.env, "PGPASSWORD="+password) {
+			t.Errorf("%s: got argument %q and environment %q", dsn.Reveal(), conn.dbname, conn.env)
+		}
+		got, err := pgconn.ParseConfig(conn.dbname)
+		testpg.Must(t, err)
+		if got.Host != "db" || got.Port != 5433 || got.User != "al@ice" || got.Database != "my app" {
+			t.Errorf("%s became %q", dsn.Reveal(), conn.dbname)
+		}
+	}
+}
+
+func TestFindSaysWhatToInstall(t *testing.T) {
+	_, err := Find(t.Context(), Folders(), 99)
+	if err == nil || !strings.Contains(problem.From(err).Fix, "postgresql-client-99") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestForServerLeavesUsersTextAlone(t *testing.T) {
+	const body = "SET client_encoding = 'UTF8';\nCOMMENT ON TABLE t IS '\n\\restrict other\nSET transaction_timeout = 0;\n';\n"
+	script := "\\restrict k3y\nSET statement_timeout = 0;\nSET transaction_timeout = 0;\n" + body + "\\unrestrict k3y\n"
+	if got, want := forServer(script, 15), "\nSET statement_timeout = 0;\n"+body+"\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

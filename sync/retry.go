@@ -1,0 +1,60 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/internal/pg"
+)
+
+const (
+	pollInterval = 20 * time.Millisecond
+	retryPause   = time.Second
+)
+
+// Transient reports whether an error may pass with no change to what was
+// asked: a server that is away, a lock, or no free connection, slot or origin.
+func Transient(err error) bool {
+	code := pg.Code(err)
+	if code == "" {
+		var network net.Error
+		var connect *pgconn.ConnectError
+		return errors.As(err, &network) || errors.As(err, &connect) || pgconn.SafeToRetry(err) ||
+			errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed)
+	}
+	// Connections, rollbacks, resources, objects in use or locked, shutdowns.
+	for _, prefix := range []string{"08", "40", "53", pg.ObjectInUse, pg.LockNotAvailable, "57"} {
+		if strings.HasPrefix(code, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// waitFor polls a query until it returns true.
+func waitFor(ctx context.Context, db pg.DB, query string, args ...any) error {
+	for {
+		var done bool
+		if err := db.QueryRow(ctx, query, args...).Scan(&done); err != nil || done {
+			return err
+		}
+		if err := pause(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+}
