@@ -37,6 +37,11 @@ type Member struct {
 	Witness bool `json:"witness,omitempty"`
 	// Token is random and kept by the node, so that asking to be admitted again is harmless.
 	Token string `json:"token,omitempty"`
+	// Join is set until the member becomes active, and for good if it never does.
+	Join *Join `json:"join,omitempty"`
+	// Forced marks a member that was removed without its help, and Relay that this is not over.
+	Forced bool   `json:"forced,omitempty"`
+	Relay  *Relay `json:"relay,omitempty"`
 }
 
 // Member returns the member with this id, even a removed one.
@@ -108,6 +113,9 @@ func (c Admit) apply(s *State) (ident.NodeID, error) {
 			return 0, addressTaken(m)
 		}
 	}
+	if busy := s.Unsettled(); busy != nil && c.Member.Join != nil && !c.Member.Witness {
+		return 0, busy
+	}
 	if len(current) >= MaxMembers {
 		return 0, &problem.Problem{What: fmt.Sprintf("the cluster has %d members, which is the limit", MaxMembers)}
 	}
@@ -132,7 +140,9 @@ func (c Advance) apply(s *State) (None, error) {
 	if slices.Index(memberStates, c.To) < slices.Index(memberStates, m.State) {
 		return None{}, &problem.Problem{What: fmt.Sprintf("node %q is %s and cannot become %s", m.Name, m.State, c.To)}
 	}
-	m.State = c.To
+	if m.State = c.To; c.To == Active {
+		m.Join = nil
+	}
 	if !slices.ContainsFunc(s.Members, func(m Member) bool { return m.State == Active }) {
 		return None{}, &problem.Problem{What: fmt.Sprintf("node %q is the last active member", m.Name)}
 	}
