@@ -45,6 +45,7 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 		a.resumeCommand(),
 		a.waitCommand(),
 
+		a.devCommand(),
 		a.secretCommand(),
 		a.statusCommand(),
 	)

@@ -112,7 +112,7 @@ func (c *Cluster) AddNode(ctx context.Context, options NodeOptions) (*Node, erro
 		return nil, err
 	}
 	node := &Node{
-		Name: name, Address: port.Address(), Server: server, DSN: server.DSN(database), Dir: dir,
+		Name: name, Address: port.Address(), Server: server, Database: database, DSN: server.DSN(database), Dir: dir,
 		Args: options.Args, Env: options.Env, cluster: c, port: port,
 	}
 	c.Nodes = append(c.Nodes, node)

@@ -131,13 +131,13 @@ var (
 
 // CompareSchemas returns an error that shows how two databases' dumps differ,
 // pgmm's own objects and sequence bounds aside. The installation must be at
-// least as new as both servers.
-func CompareSchemas(ctx context.Context, install localpg.Install, left, right pg.DSN) error {
+// least as new as both servers. The DSNs go on a command line.
+func CompareSchemas(ctx context.Context, install localpg.Install, left, right string) error {
 	var entries [2][]string
-	for i, dsn := range []pg.DSN{left, right} {
+	for i, dsn := range []string{left, right} {
 		var stderr strings.Builder
-		cmd := exec.CommandContext(ctx, install.Program("pg_dump"), "--schema-only", "--exclude-schema=mm", "--exclude-schema=mm_private", "--encoding=UTF8", dsn.Reveal())
-		cmd.Env, cmd.Stderr = cleanEnv(), &stderr
+		cmd := exec.CommandContext(ctx, install.Program("pg_dump"), "--schema-only", "--exclude-schema=mm", "--exclude-schema=mm_private", "--encoding=UTF8", dsn)
+		cmd.Env, cmd.Stderr = CleanEnv(), &stderr
 		dump, err := cmd.Output()
 		if err != nil {
 			return fmt.Errorf("pg_dump: %w\n%s", err, stderr.String())

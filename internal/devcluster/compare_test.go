@@ -12,7 +12,8 @@ import (
 func TestComparisonsFindPlantedDifferences(t *testing.T) {
 	t.Parallel()
 	server := testpg.Server(t)
-	left, right := testpg.DatabaseOn(t, server), testpg.DatabaseOn(t, server)
+	testpg.Must(t, server.CreateDatabase(t.Context(), "other"))
+	left, right := server.DSN("postgres"), server.DSN("other")
 	const schema = `
 		CREATE TABLE bag (whole text, n serial);
 		INSERT INTO bag VALUES ('x', 1), ('', 2);
@@ -22,7 +23,7 @@ func TestComparisonsFindPlantedDifferences(t *testing.T) {
 	testpg.Exec(t, conn, schema)
 	compare := func() string {
 		var found string
-		for _, err := range []error{devcluster.CompareRows(t.Context(), left, right), devcluster.CompareSchemas(t.Context(), server.Install, left, right)} {
+		for _, err := range []error{devcluster.CompareRows(t.Context(), left, right), devcluster.CompareSchemas(t.Context(), server.Install, server.PrintableDSN("postgres"), server.PrintableDSN("other"))} {
 			if err != nil {
 				found += err.Error()
 			}

@@ -27,18 +27,22 @@ const (
 
 // Node is one database and its mmnode. Changes to DSN, Args and Env count from the next Start.
 type Node struct {
-	Name    string
-	Address string
-	Server  *localpg.Server
-	DSN     pg.DSN
-	Dir     string
-	Args    []string
-	Env     []string
+	Name     string
+	Address  string
+	Server   *localpg.Server
+	Database string
+	DSN      pg.DSN
+	Dir      string
+	Args     []string
+	Env      []string
 
 	cluster *Cluster
 	port    *proc.Port
 	child   *proc.Child
 }
+
+// PrintableDSN reaches the database as the superuser, and holds no password.
+func (n *Node) PrintableDSN() string { return n.Server.PrintableDSN(n.Database) }
 
 // DataDir is mmnode's --data-dir.
 func (n *Node) DataDir() string { return filepath.Join(n.Dir, "raft") }
@@ -57,7 +61,7 @@ func (n *Node) Start(ctx context.Context) error {
 	args := append([]string{"--name", n.Name, "--data-dir", n.DataDir(), "--listen", n.Address, "--secret-file", n.cluster.SecretFile()}, n.Args...)
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), n.cluster.MMNode, args...)
 	// The DSN is no flag, where any user could read it. PATH offers the server's own pg_dump.
-	cmd.Env = append(cleanEnv(), "MM_DSN="+n.DSN.Reveal(), "PATH="+n.Server.Bin+string(os.PathListSeparator)+os.Getenv("PATH"))
+	cmd.Env = append(CleanEnv(), "MM_DSN="+n.DSN.Reveal(), "PATH="+n.Server.Bin+string(os.PathListSeparator)+os.Getenv("PATH"))
 	cmd.Env = append(cmd.Env, n.Env...)
 	child, err := proc.Start(cmd, n.LogFile(), syscall.SIGKILL)
 	if err != nil {
@@ -113,7 +117,7 @@ func (n *Node) Kill() {
 // Command prepares mmctl against this node.
 func (n *Node) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, n.cluster.MMCtl, append([]string{"--node", n.Address, "--secret-file", n.cluster.SecretFile()}, args...)...)
-	cmd.Env = cleanEnv()
+	cmd.Env = CleanEnv()
 	return cmd
 }
 
@@ -158,7 +162,7 @@ func (n *Node) ReadStatus(ctx context.Context) (admin.ClusterStatus, error) {
 	return status, nil
 }
 
-// cleanEnv leaves out what is meant for the user's own cluster and servers.
-func cleanEnv() []string {
+// CleanEnv leaves out what is meant for the user's own cluster and servers.
+func CleanEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "MM_") || strings.HasPrefix(v, "PG") })
 }

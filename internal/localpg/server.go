@@ -113,6 +113,9 @@ func (s *Server) prepare(ctx context.Context) (err error) {
 		return fmt.Errorf("%s was not made by pgmm: %w", s.DataDir(), err)
 	}
 	s.Password = string(password)
+	if err := os.WriteFile(s.passFile(), []byte("*:*:*:*:"+s.Password+"\n"), 0o600); err != nil {
+		return err
+	}
 	return s.configure()
 }
 
@@ -159,6 +162,15 @@ func (s *Server) DSNAs(role, database string) pg.DSN {
 	u := url.URL{Scheme: "postgres", User: url.UserPassword(role, s.Password), Host: s.port.Address(), Path: "/" + database, RawQuery: "sslmode=disable"}
 	return pg.DSN(u.String())
 }
+
+// PrintableDSN is DSN with a file in place of the password, for screens and command lines.
+func (s *Server) PrintableDSN(database string) string {
+	u := url.URL{Scheme: "postgres", User: url.User(Superuser), Host: s.port.Address(), Path: "/" + database}
+	u.RawQuery = "passfile=" + strings.NewReplacer("%2F", "/", "+", "%20").Replace(url.QueryEscape(s.passFile()))
+	return u.String()
+}
+
+func (s *Server) passFile() string { return filepath.Join(s.Dir, "pgpass") }
 
 // CreateDatabase makes an empty database, unless it exists.
 func (s *Server) CreateDatabase(ctx context.Context, name string) error {

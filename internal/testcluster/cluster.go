@@ -8,8 +8,8 @@ package testcluster
 import (
 	"fmt"
 	"os"
-	"strings"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -27,8 +27,8 @@ type Cluster struct {
 	// Nodes are all that were added, and those that Wait and Equal cover until Forget.
 	Nodes []*Node
 
-	all    []*Node
-	secret string
+	all       []*Node
+	secret    string
 	passwords sync.Map // a set, which grows while other goroutines run mmctl
 }
 

@@ -11,7 +11,9 @@ import (
 // tables or in every permanent one. For a partitioned table, name its partitions.
 func (c *Cluster) Equal(t testing.TB, tables ...string) {
 	t.Helper()
-	c.compare(t, func(left, right *Node) error { return devcluster.CompareRows(t.Context(), left.DSN, right.DSN, tables...) })
+	c.compare(t, func(left, right *Node) error {
+		return devcluster.CompareRows(t.Context(), left.DSN, right.DSN, tables...)
+	})
 }
 
 // EqualSchemas fails the test unless pg_dump --schema-only gives the same on
@@ -19,7 +21,9 @@ func (c *Cluster) Equal(t testing.TB, tables ...string) {
 func (c *Cluster) EqualSchemas(t testing.TB) {
 	t.Helper()
 	newest := slices.MaxFunc(c.Nodes, func(a, b *Node) int { return a.Server.Major - b.Server.Major }).Server.Install
-	c.compare(t, func(left, right *Node) error { return devcluster.CompareSchemas(t.Context(), newest, left.DSN, right.DSN) })
+	c.compare(t, func(left, right *Node) error {
+		return devcluster.CompareSchemas(t.Context(), newest, left.PrintableDSN(), right.PrintableDSN())
+	})
 }
 
 func (c *Cluster) compare(t testing.TB, compare func(left, right *Node) error) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"testing"
 
+	"pgmm/internal/devcluster"
 	"pgmm/internal/testpg"
 )
 
@@ -25,7 +26,9 @@ func (n *Node) LoadPgbench(t testing.TB) {
 func (n *Node) Pgbench(ctx context.Context, args ...string) (int, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*testpg.Patience)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, n.Server.Program("pgbench"), append(args, n.DSN.Reveal())...).CombinedOutput()
+	cmd := exec.CommandContext(ctx, n.Server.Program("pgbench"), append(args, n.PrintableDSN())...)
+	cmd.Env = devcluster.CleanEnv()
+	out, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("pgbench on node %s: %w\n%s", n.Name, err, out)
 	}

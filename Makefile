@@ -1,0 +1,32 @@
+GO       ?= go
+PREFIX   ?= /usr/local
+# Cluster tests mostly wait, so more of them run at once than there are cores.
+PARALLEL ?= 4
+GOTEST    = $(GO) test -count=1 -parallel=$(PARALLEL) -timeout=30m $(if $(RACE),-race) $(TESTFLAGS)
+
+.PHONY: build install demo test lint clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/mmnode ./cmd/mmctl
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install bin/mmnode bin/mmctl "$(DESTDIR)$(PREFIX)/bin"
+
+demo: build
+	CGO_ENABLED=0 $(GO) run -trimpath ./internal/demo -bin bin
+
+test: postgres
+	$(GOTEST) ./...
+
+# Finds PostgreSQL, or gets it, and prints where it is.
+.PHONY: postgres
+postgres:
+	@$(GO) run ./internal/localpg/getpg
+
+lint:
+	$(GO) vet ./...
+	golangci-lint run
+
+clean:
+	rm -rf bin dist .cache

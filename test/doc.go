@@ -1,0 +1,2 @@
+// Package test runs the real binaries on real PostgreSQL servers, as a user would.
+package test
