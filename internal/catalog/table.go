@@ -1,0 +1,136 @@
+// Package catalog describes users' tables as far as writing to them requires.
+// SQL in its results is quoted and qualified.
+package catalog
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+)
+
+// KeyKind says how a table's keys can be compared.
+type KeyKind string
+
+// The kinds of key.
+const (
+	ExactKey  KeyKind = "exact"  // equal keys have equal text
+	HashedKey KeyKind = "hashed" // only PostgreSQL can compare them
+	LooseKey  KeyKind = "loose"  // likewise, and it cannot hash them
+	NoKey     KeyKind = "none"
+)
+
+// Table is one leaf table.
+type Table struct {
+	Name  ident.Table
+	OID   uint32
+	Owner uint32
+	// Replicated is false for a table that has not been adopted.
+	Replicated bool
+	// Direct means that writing to it can run no user's code.
+	Direct bool
+	// Referenced means that another table has a foreign key to it.
+	Referenced bool
+	// Columns are those that can be written, in the table's order.
+	Columns   []Column
+	Generated []Column
+
+	KeyKind       KeyKind
+	KeyIndex      string
+	KeyDeferrable bool
+	KeyColumns    []string
+	// Constraints are the unique and exclusion constraints besides the key.
+	Constraints []Constraint
+
+	// Indexes into Columns. A table without a key has all its columns as its
+	// Key, ordered by name, which is the same on every node.
+	Key, All, Counters []int `json:"-"`
+}
+
+// Column is one column.
+type Column struct {
+	Name string
+	// Type has no modifier, so that a value too long for it fails and is not cut.
+	Type string
+	// FullType has it, and BaseType is the type under any domains.
+	FullType, BaseType string
+	Collation          string // "" or a COLLATE clause
+	Equals             string // the operator that compares a key column
+	Expression         string // of a generated column
+	IdentityAlways     bool
+	Counter            bool
+	// Constrained means that one of the Constraints may depend on it.
+	Constrained bool
+}
+
+// Constraint forbids two rows for which every Term holds.
+type Constraint struct {
+	Name             string
+	Predicate        string
+	NullsNotDistinct bool
+	Deferrable       bool
+	Terms            []Term
+}
+
+// Term compares one expression of two rows.
+type Term struct{ Expression, Operator string }
+
+// ErrNoTable is Load's error for a name that is not a table here.
+var ErrNoTable = errors.New("there is no such table")
+
+//go:embed table.sql
+var tableSQL string
+
+// Load describes a table in a database that has our schema.
+func Load(ctx context.Context, db pg.DB, name ident.Table) (*Table, error) {
+	t := &Table{}
+	switch err := db.QueryRow(ctx, tableSQL, name.Schema, name.Name).Scan(t); {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil, fmt.Errorf("%s: %w", name, ErrNoTable)
+	case err != nil:
+		return nil, fmt.Errorf("describe %s: %w", name, err)
+	}
+	t.Name = name
+	for i, column := range t.Columns {
+		t.All = append(t.All, i)
+		if column.Counter {
+			t.Counters = append(t.Counters, i)
+		}
+	}
+	names, key := t.ColumnNames(), t.KeyColumns
+	if t.KeyKind == NoKey {
+		key = slices.Sorted(slices.Values(names))
+	}
+	for _, column := range key {
+		i := slices.Index(names, column)
+		if i < 0 {
+			return nil, fmt.Errorf("table %s has lost its key column %q: run SELECT mm.adopt(%s)", name, column, pg.Literal(name.SQL()))
+		}
+		t.Key = append(t.Key, i)
+	}
+	return t, nil
+}
+
+// ColumnNames returns the names of Columns.
+func (t *Table) ColumnNames() []string {
+	names := make([]string, len(t.Columns))
+	for i, column := range t.Columns {
+		names[i] = column.Name
+	}
+	return names
+}
+
+// Replicated lists the leaf tables that replicate, by name.
+func Replicated(ctx context.Context, db pg.DB) ([]ident.Table, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT n.nspname, c.relname
+		FROM mm.tables t JOIN pg_class c ON c.oid = t.rel JOIN pg_namespace n ON n.oid = c.relnamespace
+		ORDER BY 1, 2`)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table])
+}

@@ -1,0 +1,72 @@
+-- One table as JSON, with the field names of catalog.Table.
+WITH target AS (
+    SELECT c.oid, c.relowner, t.rel IS NOT NULL AS replicated, t.key_index, t.key_columns,
+           coalesce(t.key_kind, 'none') AS key_kind, t.counters
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN mm.tables t ON t.rel = c.oid
+    WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind = 'r'
+), indexes AS (
+    SELECT i.*, c.relname, c.relname IS NOT DISTINCT FROM target.key_index AS is_key,
+           (SELECT conexclop FROM pg_constraint WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND conexclop IS NOT NULL) AS conexclop
+    FROM target JOIN pg_index i ON i.indrelid = target.oid JOIN pg_class c ON c.oid = i.indexrelid
+    WHERE (i.indisunique OR i.indisexclusion) AND i.indisready
+), constraints AS (
+    SELECT * FROM indexes WHERE NOT is_key OR indisexclusion
+), terms AS (
+    SELECT i.indexrelid, i.is_key, i.indisexclusion, n, i.indkey[n] AS attnum, i.indcollation[n] AS collation_id,
+           format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) AS operator
+    FROM indexes i CROSS JOIN generate_series(0, i.indnkeyatts - 1) n
+    JOIN pg_opclass c ON c.oid = i.indclass[n]
+    JOIN pg_operator o ON o.oid = coalesce(i.conexclop[n + 1], (
+        SELECT amopopr FROM pg_amop
+        WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)))
+), columns AS (
+    SELECT a.attnum, a.attgenerated <> '' AS generated, base.name AS base_type, json_build_object(
+        'Name', a.attname,
+        'Type', (SELECT format('%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = a.atttypid),
+        'FullType', format_type(a.atttypid, a.atttypmod),
+        'BaseType', base.name,
+        'Collation', (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation),
+        'Equals', coalesce((SELECT min(operator) FROM terms WHERE is_key AND NOT indisexclusion AND attnum = a.attnum), 'OPERATOR(pg_catalog.=)'),
+        'Expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND a.attgenerated <> ''),
+        'IdentityAlways', a.attidentity = 'a',
+        'Counter', a.attname = ANY (target.counters),
+        'Constrained', EXISTS (
+            SELECT FROM constraints i
+            WHERE a.attnum = ANY (i.indkey)
+               OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, refobjid, refobjsubid) = ('pg_class'::regclass, i.indexrelid, a.attrelid, a.attnum))
+               OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = a.attrelid AND attgenerated <> ''))
+    ) AS json
+    FROM target JOIN pg_attribute a ON a.attrelid = target.oid AND a.attnum > 0 AND NOT a.attisdropped,
+    LATERAL (SELECT format('%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = (SELECT mm_private.base_type(a.atttypid))) base(name)
+)
+SELECT json_build_object(
+    'OID', oid::bigint,
+    'Owner', relowner::bigint,
+    'Replicated', replicated,
+    'Direct', NOT mm_private.runs_user_code(oid),
+    'Referenced', EXISTS (SELECT FROM pg_depend d JOIN pg_constraint c ON c.oid = d.objid
+                          WHERE (d.refclassid, d.refobjid, d.classid) = ('pg_class'::regclass, target.oid, 'pg_constraint'::regclass)
+                            AND c.confrelid = target.oid AND c.conrelid <> target.oid),
+    'Columns', (SELECT json_agg(json ORDER BY attnum) FROM columns WHERE NOT generated),
+    'Generated', (SELECT json_agg(json ORDER BY attnum) FROM columns WHERE generated),
+    'KeyKind', key_kind,
+    'KeyIndex', key_index,
+    'KeyDeferrable', EXISTS (SELECT FROM indexes WHERE is_key AND NOT indimmediate),
+    'KeyColumns', key_columns,
+    'Constraints', (
+        SELECT json_agg(json_build_object(
+            'Name', i.relname,
+            'Predicate', coalesce(pg_get_expr(i.indpred, i.indrelid), 'true'),
+            'NullsNotDistinct', i.indnullsnotdistinct,
+            'Deferrable', NOT i.indimmediate,
+            'Terms', (
+                SELECT json_agg(json_build_object(
+                    'Operator', t.operator,
+                    'Expression', format('((%s)%s%s)', pg_get_indexdef(i.indexrelid, t.n + 1, false),
+                        (SELECT '::' || base_type FROM columns WHERE attnum = t.attnum),
+                        (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = t.collation_id))
+                ) ORDER BY t.n)
+                FROM terms t WHERE t.indexrelid = i.indexrelid)
+        ) ORDER BY i.relname) FROM constraints i)
+)
+FROM target

@@ -1,0 +1,84 @@
+package schema
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+)
+
+// A table's lock is asked for briefly and again, as a waiting request makes
+// every new statement on that table wait too.
+const (
+	tableLockWait  = "500ms"
+	tableLockPause = 200 * time.Millisecond
+)
+
+// AdoptAll makes every table replicate that is not excluded, each in a
+// transaction of its own. Run again, it brings keys and triggers up to date.
+func AdoptAll(ctx context.Context, db pg.DB) error {
+	return eachTable(ctx, db,
+		`SELECT t::oid FROM mm_private.user_tables() t WHERE NOT EXISTS (SELECT FROM mm.excluded WHERE rel = t)`,
+		`SELECT mm.adopt($1::oid)`)
+}
+
+func eachTable(ctx context.Context, db pg.DB, list, statement string) error {
+	rows, _ := db.Query(ctx, list)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	if err != nil {
+		return err
+	}
+	for len(tables) > 0 {
+		err := Local(ctx, db, func(tx pgx.Tx) error {
+			// The last commit flushes the others too.
+			if _, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = `+pg.Literal(tableLockWait)); err != nil {
+				return err
+			}
+			if len(tables) == 1 {
+				if _, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = local`); err != nil {
+					return err
+				}
+			}
+			_, err := tx.Exec(ctx, statement, tables[0])
+			return err
+		})
+		switch code := pg.Code(err); {
+		case err == nil:
+			tables = tables[1:]
+		case code != pg.LockNotAvailable && code != pg.DeadlockDetected:
+			return err
+		default:
+			select {
+			case <-ctx.Done():
+				return fmt.Errorf("wait for a table's lock: %w", context.Cause(ctx))
+			case <-time.After(tableLockPause):
+			}
+		}
+	}
+	return nil
+}
+
+// Unadoptable lists what keeps tables from replicating. It needs no installed
+// schema and changes nothing.
+func Unadoptable(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
+	text, err := files.ReadFile("sql/v1/30_inspect.sql")
+	if err != nil {
+		return nil, err
+	}
+	tx, err := db.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // a failed rollback closes the connection, to the same effect
+	setup := `SET LOCAL mm.local_ddl = on; SET LOCAL session_replication_role = replica;`
+	if _, err := tx.Exec(ctx, setup+strings.ReplaceAll(string(text), "mm_private.", "pg_temp.")); err != nil {
+		return nil, err
+	}
+	rows, _ := tx.Query(ctx, `SELECT o.* FROM pg_temp.user_tables() t, pg_temp.obstacles(t) o`, pgx.QueryExecModeExec)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[problem.Problem])
+}

@@ -1,0 +1,135 @@
+// Package schema installs, reads and removes what pgmm keeps in a database.
+package schema
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+)
+
+// Format is the version of the schema that this binary installs and can use.
+const Format = 1
+
+// Publications names what a link reads: messages between nodes, and users' tables.
+const Publications = "mm_control,mm_tables"
+
+//go:embed sql/v1/*.sql
+var files embed.FS
+
+// Identity says which node a database is.
+type Identity struct {
+	Cluster ident.ClusterID
+	Node    ident.NodeID
+}
+
+// Install creates the schema in one transaction. It adopts no table, and does
+// nothing when the database already is that node.
+func Install(ctx context.Context, db pg.DB, id Identity) error {
+	return Local(ctx, db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('pgmm install', 0))`); err != nil {
+			return err
+		}
+		found, installed, err := ReadIdentity(ctx, tx)
+		if err != nil || installed && found == id {
+			return err
+		}
+		if installed {
+			return &problem.Problem{
+				What: fmt.Sprintf("the database already is node %d of cluster %s", found.Node, found.Cluster),
+				Fix:  "make that node leave its cluster first, or use another database",
+			}
+		}
+		if err := runFiles(ctx, tx); err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `INSERT INTO mm.identity (format, cluster_id, node_id) VALUES ($1, $2, $3)`, Format, id.Cluster, id.Node)
+		return err
+	})
+}
+
+func runFiles(ctx context.Context, tx pgx.Tx) error {
+	names, err := fs.Glob(files, "sql/v1/*.sql")
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		text, err := files.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, string(text)); err != nil {
+			return fmt.Errorf("install %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Local runs do in a transaction whose DDL stays on this node.
+func Local(ctx context.Context, db pg.DB, do func(pgx.Tx) error) error {
+	return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+		// The replica role keeps users' event triggers from running as us.
+		if _, err := tx.Exec(ctx, `SET LOCAL mm.local_ddl = on; SET LOCAL session_replication_role = replica`); err != nil {
+			return err
+		}
+		return do(tx)
+	})
+}
+
+// ReadIdentity returns which node a database is, if it is one. It refuses a
+// schema that a newer release installed.
+func ReadIdentity(ctx context.Context, db pg.DB) (id Identity, installed bool, err error) {
+	if err := db.QueryRow(ctx, `SELECT to_regclass('mm.identity') IS NOT NULL`).Scan(&installed); err != nil || !installed {
+		return id, false, err
+	}
+	var format int
+	if err := db.QueryRow(ctx, `SELECT format, cluster_id, node_id FROM mm.identity`).Scan(&format, &id.Cluster, &id.Node); err != nil {
+		return id, true, fmt.Errorf("read mm.identity: %w", err)
+	}
+	if format > Format {
+		return id, true, &problem.Problem{
+			What: fmt.Sprintf("the schema mm has format %d, and this mmnode knows formats up to %d", format, Format),
+			Fix:  "run the newer mmnode that wrote it",
+		}
+	}
+	return id, true, nil
+}
+
+// Uninstall leaves a plain database. Drop the node's slots and origins first.
+func Uninstall(ctx context.Context, db pg.DB) error {
+	if _, installed, err := ReadIdentity(ctx, db); err != nil || !installed {
+		return err
+	}
+	if err := eachTable(ctx, db, `SELECT DISTINCT tgrelid FROM pg_trigger WHERE tgfoid = 'mm.guard()'::regprocedure`, `SELECT mm.disown($1::oid)`); err != nil {
+		return err
+	}
+	return Local(ctx, db, func(tx pgx.Tx) error {
+		// Event triggers go first: they would fire for the drop of their own functions.
+		_, err := tx.Exec(ctx, `
+			DO $$ DECLARE name name; BEGIN
+				FOR name IN SELECT evtname FROM pg_event_trigger e JOIN pg_proc p ON p.oid = e.evtfoid
+				            WHERE p.pronamespace IN ('mm'::regnamespace, 'mm_private'::regnamespace) LOOP
+					EXECUTE format('DROP EVENT TRIGGER %I', name);
+				END LOOP;
+			END $$;
+			DROP PUBLICATION IF EXISTS mm_control, mm_tables;
+			DROP SCHEMA mm, mm_private CASCADE`)
+		return err
+	})
+}
+
+// SetNodes records nodes' names for the views. Names of past members stay.
+func SetNodes(ctx context.Context, db pg.DB, names map[ident.NodeID]string) error {
+	for id, name := range names {
+		if _, err := db.Exec(ctx, `INSERT INTO mm.node_names VALUES ($1, $2) ON CONFLICT DO NOTHING`, id, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

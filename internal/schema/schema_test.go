@@ -1,0 +1,106 @@
+package schema_test
+
+import (
+	"strings"
+	"testing"
+
+	"pgmm/internal/catalog"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/schema"
+	"pgmm/internal/testpg"
+)
+
+// adopted returns our connection and an application's to a database with these tables.
+func adopted(t *testing.T, tables string) (ours, app pg.DB) {
+	t.Helper()
+	dsn := testpg.Database(t)
+	app = testpg.Connect(t, dsn)
+	testpg.Exec(t, app, tables)
+	conn, err := pg.Connect(t.Context(), dsn, "test", nil)
+	testpg.Must(t, err)
+	t.Cleanup(func() { pg.Close(conn) })
+	problems, err := schema.Unadoptable(t.Context(), conn)
+	if err != nil || len(problems) > 0 {
+		t.Fatal(problems, err)
+	}
+	testpg.Must(t, schema.Install(t.Context(), conn, schema.Identity{Cluster: "c", Node: 1}))
+	testpg.Must(t, schema.AdoptAll(t.Context(), conn))
+	return conn, app
+}
+
+func TestKeysAndUserCodeAreRecognized(t *testing.T) {
+	t.Parallel()
+	ours, _ := adopted(t, `
+		CREATE TYPE mood AS ENUM ('ok');
+		CREATE FUNCTION mine(int) RETURNS bool IMMUTABLE LANGUAGE sql RETURN $1 > 0;
+		CREATE DOMAIN checked AS int CHECK (mine(VALUE));
+		CREATE TYPE pair AS (a checked);
+		CREATE TABLE plain (id int PRIMARY KEY, m mood CHECK (m IN ('ok')), s varchar CHECK (s IN ('a', 'b')), UNIQUE (s));
+		CREATE TABLE by_unique (a int UNIQUE, b numeric NOT NULL UNIQUE);
+		CREATE TABLE by_bits (a bit(3) PRIMARY KEY);
+		CREATE TABLE bag (a int UNIQUE);
+		CREATE TABLE checks (a int CHECK (mine(a)));
+		CREATE TABLE reads (a text CHECK (pg_read_file(a) <> ''));
+		CREATE TABLE casts (a int CHECK (a::checked > 0));
+		CREATE TABLE nests (a pair[]);
+		CREATE TABLE indexes (a int); CREATE INDEX ON indexes (a) WHERE mine(a);
+		CREATE TABLE generates (a int, b bool GENERATED ALWAYS AS (mine(a)) STORED);
+		CREATE TABLE parent (a int) PARTITION BY LIST (mine(a)); CREATE TABLE child PARTITION OF parent FOR VALUES IN (true)`)
+	for name, want := range map[string]struct {
+		kind        catalog.KeyKind
+		direct      bool
+		constraints int
+	}{
+		"plain": {catalog.ExactKey, true, 1}, "by_unique": {catalog.HashedKey, true, 1},
+		"by_bits": {catalog.LooseKey, true, 0}, "bag": {catalog.NoKey, true, 1},
+		"checks": {kind: catalog.NoKey}, "reads": {kind: catalog.NoKey}, "casts": {kind: catalog.NoKey},
+		"nests": {kind: catalog.NoKey}, "indexes": {kind: catalog.NoKey}, "generates": {kind: catalog.NoKey},
+		"child": {kind: catalog.NoKey},
+	} {
+		table, err := catalog.Load(t.Context(), ours, ident.Table{Schema: "public", Name: name})
+		testpg.Must(t, err)
+		if table.KeyKind != want.kind || table.Direct != want.direct || len(table.Constraints) != want.constraints {
+			t.Errorf("%s: got %+v, want %+v", name, table, want)
+		}
+	}
+}
+
+func TestLocalDeletesLeaveTombstones(t *testing.T) {
+	t.Parallel()
+	ours, app := adopted(t, `
+		CREATE TABLE t (id int, at timestamptz, v int, PRIMARY KEY (id, at));
+		INSERT INTO t SELECT i, '2020-01-01 00:00+00' FROM generate_series(1, 4) i`)
+	testpg.Exec(t, app, `
+		SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German;
+		DELETE FROM t WHERE id = 1; UPDATE t SET id = 9 WHERE id = 2; UPDATE t SET v = 1;
+		SET session_replication_role = replica; DELETE FROM t WHERE id = 3; TRUNCATE t`)
+	testpg.WantRows(t, ours, `SELECT key FROM mm.tombstones ORDER BY 1`,
+		`(1,"2020-01-01 00:00:00+00")`, `(2,"2020-01-01 00:00:00+00")`, `(3,"2020-01-01 00:00:00+00")`, "NULL")
+}
+
+func TestClosedNodeRefusesWrites(t *testing.T) {
+	t.Parallel()
+	ours, app := adopted(t, `CREATE TABLE t (a int) PARTITION BY LIST (a); CREATE TABLE p PARTITION OF t DEFAULT`)
+	testpg.Must(t, schema.CloseWrites(t.Context(), ours, "it's joining"))
+	for _, write := range []string{`INSERT INTO t VALUES (1)`, `DELETE FROM p`, `TRUNCATE t`} {
+		if _, err := app.Exec(t.Context(), write); err == nil || !strings.Contains(err.Error(), "it's joining") {
+			t.Errorf("%s: %v", write, err)
+		}
+	}
+	testpg.Must(t, schema.OpenWrites(t.Context(), ours))
+	testpg.Exec(t, app, `INSERT INTO t VALUES (1)`)
+}
+
+func TestUninstallLeavesAPlainDatabase(t *testing.T) {
+	t.Parallel()
+	ours, app := adopted(t, `
+		CREATE TABLE t (a int NOT NULL UNIQUE, b int UNIQUE DEFERRABLE);
+		ALTER TABLE t REPLICA IDENTITY USING INDEX t_a_key`)
+	testpg.Must(t, schema.Uninstall(t.Context(), ours))
+	testpg.WantRows(t, app, `
+		SELECT relreplident::text, (SELECT count(*) FROM pg_trigger WHERE tgenabled <> 'O' OR NOT tgisinternal),
+		       (SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'mm%'),
+		       (SELECT count(*) FROM pg_publication), (SELECT count(*) FROM pg_event_trigger)
+		FROM pg_class WHERE relname = 't'`, "i|0|0|0|0")
+}

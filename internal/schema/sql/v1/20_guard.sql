@@ -1,0 +1,26 @@
+-- Whether this session is a worker. Any role can set mm.applying, but only a
+-- superuser the replica role.
+CREATE FUNCTION mm.is_applying() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('session_replication_role') = 'replica'
+   AND current_setting('mm.applying', true) IS NOT DISTINCT FROM 'on';
+
+-- Fires before each statement that writes to a replicated table. To refuse
+-- writes its body is swapped, which every snapshot sees and costs nothing meanwhile.
+CREATE FUNCTION mm.guard() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+
+-- Why the node takes no writes. It has a row only while it takes none.
+CREATE TABLE mm.closed (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    reason   text NOT NULL
+);
+
+CREATE FUNCTION mm_private.rebuild_guard() RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET mm.local_ddl = on AS $$
+DECLARE
+    refusal text := (SELECT format(
+        'IF NOT mm.is_applying() THEN RAISE read_only_sql_transaction USING MESSAGE = %L; END IF;', reason)
+        FROM mm.closed);
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION mm.guard() RETURNS trigger LANGUAGE plpgsql AS %L',
+                   concat_ws(' ', 'BEGIN', refusal, 'RETURN NULL; END'));
+END $$;
