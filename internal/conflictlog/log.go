@@ -1,0 +1,100 @@
+// Package conflictlog keeps the rows that lost conflicts. Each node sends what
+// it logs to its peers, so every node's log covers the cluster.
+package conflictlog
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+)
+
+// Values is a row, or a key, as text by column name. A nil value is NULL.
+type Values = map[string]*string
+
+// Entry is one row of mm.conflict_log, whose column names its JSON has.
+type Entry struct {
+	// ID depends only on what lost, so nodes that see one loss log it once.
+	ID         string        `json:"id"`
+	LoggedAt   time.Time     `json:"logged_at"`
+	SeenBy     ident.NodeID  `json:"seen_by"`
+	Schema     string        `json:"table_schema"`
+	Table      string        `json:"table_name"`
+	Kind       conflict.Kind `json:"kind"`
+	Key        Values        `json:"key"`
+	WinnerNode ident.NodeID  `json:"winner_node"`
+	WinnerAt   time.Time     `json:"winner_at"`
+	WinnerRow  Values        `json:"winner_row"` // nil for a delete
+	LoserNode  ident.NodeID  `json:"loser_node"`
+	LoserAt    time.Time     `json:"loser_at"`
+	LoserRow   Values        `json:"loser_row"` // nil for a delete
+}
+
+// New describes a loss in a table, seen by a node at a time.
+func New(table *catalog.Table, loss conflict.Loss, seenBy ident.NodeID, now time.Time) Entry {
+	row, names := loss.Loser.Row, table.ColumnNames()
+	if row == nil {
+		row = loss.Winner.Row
+	}
+	identity := fmt.Appendf(nil, "%s %d %d ", table.Name.SQL(), loss.Loser.Version.At, loss.Loser.Version.Node)
+	sum := sha256.Sum256(row.AppendLiteral(identity, table.Key))
+	return Entry{
+		ID: hex.EncodeToString(sum[:8]), LoggedAt: now, SeenBy: seenBy,
+		Schema: table.Name.Schema, Table: table.Name.Name, Kind: loss.Kind, Key: row.Named(names, table.Key),
+		WinnerNode: loss.Winner.Version.Node, WinnerAt: loss.Winner.Version.At.Time(), WinnerRow: loss.Winner.Row.Named(names, table.All),
+		LoserNode: loss.Loser.Version.Node, LoserAt: loss.Loser.Version.At.Time(), LoserRow: loss.Loser.Row.Named(names, table.All),
+	}
+}
+
+// MessageKind is the kind of the message that carries entries to the peers.
+const MessageKind = "conflicts"
+
+const insertSQL = `
+	INSERT INTO mm.conflict_log SELECT * FROM jsonb_populate_recordset(NULL::mm.conflict_log, $1::jsonb) ORDER BY id
+	ON CONFLICT DO NOTHING`
+
+// messageBytes is about how large a message of entries may grow.
+const messageBytes = 1 << 20
+
+// Record logs entries and queues the new ones for the peers.
+func Record(ctx context.Context, db pg.DB, entries []Entry) error {
+	var message []byte
+	for i, entry := range entries {
+		encoded, err := json.Marshal(entry)
+		if err != nil {
+			return err
+		}
+		message = append(append(message, ','), encoded...)
+		if len(message) < messageBytes && i < len(entries)-1 {
+			continue
+		}
+		message[0] = '['
+		if _, err := db.Exec(ctx, `
+			WITH logged AS (`+insertSQL+` RETURNING *)
+			INSERT INTO mm.unsent (kind, payload) SELECT $2, jsonb_agg(logged) FROM logged HAVING count(*) > 0`,
+			append(message, ']'), MessageKind); err != nil {
+			return fmt.Errorf("log conflicts: %w", err)
+		}
+		message = message[:0]
+	}
+	return nil
+}
+
+// Receive logs the entries in a peer's message.
+func Receive(ctx context.Context, db pg.DB, message []byte) error {
+	_, err := db.Exec(ctx, insertSQL, message)
+	return err
+}
+
+// Prune removes the entries that are older than retention.
+func Prune(ctx context.Context, db pg.DB, retention time.Duration) error {
+	_, err := db.Exec(ctx, `DELETE FROM mm.conflict_log WHERE logged_at < now() - $1::interval`, retention)
+	return err
+}

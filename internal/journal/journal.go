@@ -1,0 +1,85 @@
+// Package journal reads and writes mm.journal, the node's event log, and what
+// belongs to it: origins, cuts, heartbeats and pruning.
+//
+// A worker adds an entry in the commit that writes its rows, so a crash keeps
+// both or neither. The entry says where the peer's stream resumes, which exact
+// version each row has, and what the changes were, for relay and for people.
+package journal
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/conflict"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+)
+
+// format is the first byte of the versions and of the events of an entry.
+const format = 1
+
+// XID is a transaction id with its epoch, which never wraps around.
+type XID uint64
+
+// Near returns the full id of a 32-bit one that is within 2^31 of x.
+func (x XID) Near(short uint32) XID {
+	return x + XID(int64(int32(short-uint32(x)))) //nolint:gosec // wraps as PostgreSQL's own xid arithmetic does
+}
+
+// Part is one row of the journal. The parts of an entry share their transaction.
+type Part struct {
+	Number int
+	// Peer and Position are zero for what did not come from a stream.
+	Peer     ident.NodeID
+	Position ident.LSN
+	// First and Last bound the versions in the whole entry so far.
+	First, Last ident.Timestamp
+	// Default is the version of the rows that no part lists.
+	Default  conflict.Version
+	Versions []byte
+	Events   []byte
+}
+
+// Append adds a part to the entry of the current transaction.
+func Append(ctx context.Context, db pg.DB, p Part) error {
+	_, err := db.Exec(ctx, `
+		INSERT INTO mm.journal (xid, part, peer, position, first_at, last_at, default_at, default_node, versions, events)
+		VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9)`,
+		p.Number, p.Peer, p.Position.String(), p.First.Time(), p.Last.Time(), p.Default.At.Time(), p.Default.Node, p.Versions, p.Events)
+	return err
+}
+
+// Positions returns how far each peer's stream has been applied: every
+// transaction whose commit record starts before that position, and no other.
+func Positions(ctx context.Context, db pg.DB) (map[ident.NodeID]ident.LSN, error) {
+	positions := map[ident.NodeID]ident.LSN{}
+	var peer ident.NodeID
+	var position ident.LSN
+	rows, _ := db.Query(ctx, `
+		WITH RECURSIVE peers(id) AS (
+			SELECT min(peer) FROM mm.journal
+			UNION ALL SELECT (SELECT min(peer) FROM mm.journal WHERE peer > id) FROM peers WHERE id IS NOT NULL)
+		SELECT id, (SELECT max(position) FROM mm.journal WHERE peer = id)::text FROM peers WHERE id IS NOT NULL`)
+	_, err := pgx.ForEachRow(rows, []any{&peer, &position}, func() error {
+		positions[peer] = position
+		return nil
+	})
+	return positions, err
+}
+
+// payload checks the format byte of stored bytes and returns what follows it.
+func payload(stored []byte) ([]byte, error) {
+	if len(stored) == 0 {
+		return nil, errCorrupt
+	}
+	if stored[0] != format {
+		return nil, &problem.Problem{
+			What: fmt.Sprintf("a journal entry has format %d, and this mmnode knows format %d", stored[0], format),
+			Fix:  "run the newer mmnode that wrote it",
+		}
+	}
+	return stored[1:], nil
+}
