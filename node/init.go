@@ -1,0 +1,120 @@
+package node
+
+// Init records a new cluster id, installs our schema, adopts the tables, and only
+// then creates the raft log and becomes a member. If it fails before that, it
+// leaves a plain database. After a crash the recorded id lets it run again.
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"pgmm/consensus"
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/preflight"
+	"pgmm/internal/problem"
+	"pgmm/internal/schema"
+)
+
+const settlePatience = 30 * time.Second
+
+func (n *node) initCluster(ctx context.Context, request admin.InitRequest) (admin.InitResponse, error) {
+	response := admin.InitResponse{Node: n.cfg.Name}
+	scope, err := ident.ParseScope(string(cmp.Or(request.Scope, ident.ScopeDatabase)))
+	if err != nil {
+		return response, err
+	}
+	var m *member
+	err = n.exclusively(ctx, func() error {
+		m, response.Warnings, err = n.found(ctx, scope)
+		return err
+	})
+	if err != nil {
+		return response, fmt.Errorf("cannot init: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	status, err := m.awaitHealthy(ctx)
+	if err != nil {
+		return response, fmt.Errorf("the cluster exists, but is not healthy: %w", err)
+	}
+	response.Cluster, response.Warnings = m.cluster, append(response.Warnings, status.Warnings...)
+	return response, n.db.QueryRow(ctx, `SELECT count(*) FROM mm.tables`).Scan(&response.Tables)
+}
+
+func (n *node) found(ctx context.Context, scope ident.Scope) (*member, []problem.Problem, error) {
+	if n.current.Load() != nil {
+		return nil, nil, n.alreadyMember()
+	}
+	conn, err := n.connectFirst(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer pg.Close(conn)
+	warnings, err := n.checkInit(ctx, conn)
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster := cmp.Or(n.folder.read().Cluster, newClusterID())
+	if err := n.folder.update(func(r *record) { r.Cluster, r.Database = cluster, nil }); err != nil {
+		return nil, nil, err
+	}
+	if err := n.adoptDatabase(ctx, conn, cluster); err != nil {
+		return nil, nil, errors.Join(err, n.undoInit(cluster))
+	}
+	founder := consensus.Member{Name: n.cfg.Name, Address: n.cfg.Advertise, DSN: n.cfg.PeerDSN}
+	m, err := n.becomeMember(ctx, cluster, consensus.Founder, func(dir string) error { return consensus.Found(dir, cluster, scope, founder) })
+	return m, warnings, err
+}
+
+// checkInit returns every obstacle at once, or warnings.
+func (n *node) checkInit(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
+	server, err := preflight.Describe(ctx, db, n.cfg.Name)
+	if err != nil {
+		return nil, err
+	}
+	if begun := n.folder.read().Cluster; begun != "" {
+		id, _, err := schema.ReadIdentity(ctx, db)
+		server.HasMMSchema = server.HasMMSchema && (err != nil || id.Cluster != begun)
+	}
+	problems := server.InitProblems()
+	if server.Superuser && !server.Standby {
+		tables, err := schema.Unadoptable(ctx, db)
+		problems = append(append(problems, tables...), problem.All(err)...)
+	}
+	return server.Warnings(), problem.Join(problems)
+}
+
+func (n *node) adoptDatabase(ctx context.Context, db pg.DB, cluster ident.ClusterID) error {
+	if err := n.install(ctx, db, schema.Identity{Cluster: cluster, Node: consensus.Founder}); err != nil {
+		return err
+	}
+	return schema.AdoptAll(ctx, db)
+}
+
+// undoInit goes on after the caller has left, and spares the schema of an init that beat ours.
+func (n *node) undoInit(cluster ident.ClusterID) error {
+	ctx, cancel := context.WithTimeout(n.life, settlePatience)
+	defer cancel()
+	defer n.db.Reset()
+	id, _, err := schema.ReadIdentity(ctx, n.db)
+	if err == nil && id.Cluster == cluster {
+		err = schema.Uninstall(ctx, n.db)
+	}
+	if err != nil {
+		return &problem.Problem{What: fmt.Sprintf("what it had done could not be undone: %v", err), Fix: "run `mmctl init` again"}
+	}
+	return n.folder.reset()
+}
+
+func newClusterID() ident.ClusterID {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return ident.ClusterID(hex.EncodeToString(id[:]))
+}

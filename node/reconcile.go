@@ -1,0 +1,108 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"pgmm/consensus"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+	"pgmm/internal/schema"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 2 * time.Second
+)
+
+// reconciler makes a task that runs step at once, whenever the cluster's state
+// changes, and at the interval unless that is 0. A step must be safe to repeat.
+// One that fails is retried, and meanwhile status warns that we "cannot <what>".
+func (m *member) reconciler(what string, interval time.Duration, step func(context.Context, *consensus.State) error) task {
+	return func(ctx context.Context) {
+		defer m.troubles.set(what, nil)
+		for retry := firstRetry; ; {
+			state, changed := m.group.Watch()
+			err := step(ctx, state)
+			if ctx.Err() != nil {
+				return
+			}
+			var again <-chan time.Time
+			if err != nil {
+				err = fmt.Errorf("cannot %s: %w", what, err)
+				again, retry = time.After(retry), min(2*retry, lastRetry)
+			} else if retry = firstRetry; interval > 0 {
+				again = time.After(interval)
+			}
+			if m.troubles.set(what, err) {
+				m.log.Warn("will try again", "error", err)
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-changed:
+			case <-again:
+			}
+		}
+	}
+}
+
+// troubles holds the latest failure of each task.
+type troubles struct {
+	mu     sync.Mutex
+	latest map[string]error
+}
+
+// set reports whether err is news, and so worth logging.
+func (t *troubles) set(task string, err error) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil {
+		delete(t.latest, task)
+		return false
+	}
+	if t.latest == nil {
+		t.latest = map[string]error{}
+	}
+	before := t.latest[task]
+	t.latest[task] = err
+	return before == nil || before.Error() != err.Error()
+}
+
+func (t *troubles) get(task string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.latest[task]
+}
+
+func (t *troubles) all() []problem.Problem {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var all []problem.Problem
+	for _, task := range slices.Sorted(maps.Keys(t.latest)) {
+		all = append(all, problem.All(t.latest[task])...)
+	}
+	return all
+}
+
+func (m *member) recordNames(ctx context.Context, state *consensus.State) error {
+	names := map[ident.NodeID]string{}
+	for _, member := range state.Members {
+		names[member.ID] = member.Name
+	}
+	return schema.SetNodes(ctx, m.db, names)
+}
+
+// announceAddress follows a change of --advertise or --peer-dsn.
+func (m *member) announceAddress(ctx context.Context, state *consensus.State) error {
+	self := m.self(state)
+	if self.State == consensus.Removed || self.Address == m.cfg.Advertise && self.DSN == m.cfg.PeerDSN {
+		return nil
+	}
+	_, err := consensus.Submit(ctx, m.group, consensus.Readdress{Node: m.id, Address: m.cfg.Advertise, DSN: m.cfg.PeerDSN})
+	return err
+}

@@ -1,0 +1,116 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"pgmm/consensus"
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+// reportPatience is how long status waits for a node that is silent.
+const reportPatience = 3 * time.Second
+
+const reportCall admin.Endpoint[addressee, report] = "report"
+
+// addressee names the member that a call is meant for, since another may have its address.
+type addressee struct {
+	Cluster ident.ClusterID `json:"cluster"`
+	Node    ident.NodeID    `json:"node"`
+}
+
+func (m *member) to(peer consensus.Member) addressee { return addressee{m.cluster, peer.ID} }
+
+func (m *member) checkAddressee(to addressee) error {
+	if to != (addressee{m.cluster, m.id}) {
+		return fmt.Errorf("the node at %s is now %q of cluster %s", m.cfg.Advertise, m.cfg.Name, m.cluster)
+	}
+	return nil
+}
+
+// report is what one member knows at first hand.
+type report struct {
+	Version  string `json:"version"`
+	Postgres string `json:"postgres"`
+	Leads    bool   `json:"leads"`
+	// Links are those into the member, by peer.
+	Links map[ident.NodeID]admin.LinkStatus `json:"links"`
+	// Slots are those on the member's server, by name.
+	Slots  map[string]slotReport `json:"slots"`
+	Tables []admin.TableSync     `json:"tables"`
+	// Problems make the cluster unhealthy, and warnings do not.
+	Problems []problem.Problem `json:"problems"`
+	Warnings []problem.Problem `json:"warnings"`
+
+	// unreachable is set, and nothing else, if the member gave no report.
+	unreachable error
+}
+
+type slotReport struct {
+	// LagBytes is the WAL that the reader has not confirmed, and KeptBytes what the slot holds on to.
+	LagBytes  int64 `json:"lag_bytes"`
+	KeptBytes int64 `json:"kept_bytes"`
+}
+
+func (m *member) answerReport(ctx context.Context, to addressee) (report, error) {
+	if err := m.checkAddressee(to); err != nil {
+		return report{}, err
+	}
+	return m.report(ctx), nil
+}
+
+func (m *member) report(ctx context.Context) report {
+	r := report{Version: m.cfg.Version, Leads: m.group.IsLeader(), Links: map[ident.NodeID]admin.LinkStatus{}}
+	if !m.attached.Load() {
+		r.Problems = problem.All(m.detached())
+		return r
+	}
+	for _, add := range m.reporters() {
+		if err := add(ctx, &r); err != nil {
+			r.Problems = append(r.Problems, problem.All(fmt.Errorf("cannot read its own state: %w", err))...)
+			break
+		}
+	}
+	r.Warnings = append(r.Warnings, m.troubles.all()...)
+	return r
+}
+
+func (m *member) reportDatabase(ctx context.Context, r *report) error {
+	return m.db.QueryRow(ctx, `
+		SELECT split_part(current_setting('server_version'), ' ', 1), jsonb_object_agg(slot_name, jsonb_build_object(
+			'lag_bytes', greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0),
+			'kept_bytes', greatest(pg_current_wal_lsn() - restart_lsn, 0)))
+		FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, $1)`,
+		m.cluster.Prefix()).Scan(&r.Postgres, &r.Slots)
+}
+
+// gather asks every current member for its report.
+func (m *member) gather(ctx context.Context, state *consensus.State) map[ident.NodeID]report {
+	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+	defer cancel()
+	var (
+		asking  sync.WaitGroup
+		mu      sync.Mutex
+		reports = map[ident.NodeID]report{}
+	)
+	for _, member := range state.Current() {
+		asking.Go(func() {
+			var r report
+			var err error
+			if member.ID == m.id {
+				r = m.report(ctx)
+			} else if r, err = reportCall.Call(ctx, m.client, member.Address, m.to(member)); err != nil {
+				r = report{unreachable: err}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			reports[member.ID] = r
+		})
+	}
+	asking.Wait()
+	return reports
+}

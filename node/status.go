@@ -1,0 +1,152 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"pgmm/consensus"
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+	"pgmm/internal/transport"
+)
+
+func (n *node) status(ctx context.Context, _ admin.None) (admin.ClusterStatus, error) {
+	m, err := n.member()
+	if err != nil {
+		return admin.ClusterStatus{Node: n.cfg.Name, Problems: problem.All(err)}, nil
+	}
+	return m.clusterStatus(ctx), nil
+}
+
+func (m *member) clusterStatus(ctx context.Context) admin.ClusterStatus {
+	state := m.group.State()
+	reports := m.gather(ctx, state)
+	return summarize(state, m.id, m.group.Voters(), reports)
+}
+
+// awaitHealthy returns once the cluster is healthy, or says why it was not when ctx ended.
+func (m *member) awaitHealthy(ctx context.Context) (admin.ClusterStatus, error) {
+	for {
+		// The last look must be whole, or it would blame the deadline.
+		status := m.clusterStatus(context.WithoutCancel(ctx))
+		if status.Healthy {
+			return status, nil
+		}
+		if !sleep(ctx, 25*time.Millisecond) {
+			return status, problem.Join(faults(status))
+		}
+	}
+}
+
+// summarize puts the members' reports together.
+func summarize(state *consensus.State, self ident.NodeID, voters []ident.NodeID, reports map[ident.NodeID]report) admin.ClusterStatus {
+	me, _ := state.Member(self)
+	s := admin.ClusterStatus{Cluster: state.Cluster, Node: me.Name}
+	if me.State == consensus.Removed {
+		s.Problems = append(s.Problems, problem.Problem{
+			What: fmt.Sprintf("node %q was removed from the cluster", me.Name),
+			Fix:  "to bring it back, join with an empty database and an empty --data-dir",
+		})
+	}
+	for _, member := range state.Current() {
+		r := reports[member.ID]
+		if r.Leads {
+			s.Leader = member.Name
+		}
+		s.Nodes = append(s.Nodes, nodeStatus(member, slices.Contains(voters, member.ID), r))
+		s.Tables = append(s.Tables, r.Tables...)
+		if len(r.Problems) > 1 {
+			s.Problems = append(s.Problems, about("node "+member.Name, r.Problems[1:]...)...)
+		}
+		s.Warnings = append(s.Warnings, about("node "+member.Name, r.Warnings...)...)
+	}
+	if s.Leader == "" {
+		s.Problems = append(s.Problems, problem.All(consensus.ErrNoMajority)...)
+	}
+	for _, from := range state.DataNodes() {
+		for _, to := range state.Peers(from.ID) {
+			s.Links = append(s.Links, linkStatus(state.Cluster, from, to, reports))
+		}
+	}
+	s.Healthy = len(faults(s)) == 0
+	return s
+}
+
+func nodeStatus(member consensus.Member, votes bool, r report) admin.NodeStatus {
+	s := admin.NodeStatus{
+		Name: member.Name, ID: member.ID, Address: member.Address, State: admin.NodeState(member.State),
+		Role: "non-voter", Version: r.Version, Postgres: r.Postgres,
+	}
+	switch {
+	case r.Leads:
+		s.Role = "leader"
+	case member.Witness:
+		s.Role = "witness"
+	case votes:
+		s.Role = "voter"
+	}
+	if r.unreachable != nil {
+		s.State, s.Problem = admin.NodeUnreachable, unreachable(member, r.unreachable)
+	} else if len(r.Problems) > 0 {
+		s.Problem = &r.Problems[0]
+	}
+	return s
+}
+
+func unreachable(member consensus.Member, err error) *problem.Problem {
+	p := &problem.Problem{
+		What: problem.From(err).What,
+		Fix:  fmt.Sprintf("start its mmnode; if it is gone for good, run `mmctl leave %s --force`", member.Name),
+	}
+	if errors.Is(err, transport.ErrWrongSecret) {
+		p.Fix = "give every node the same cluster secret"
+	}
+	return p
+}
+
+// linkStatus takes the state from the receiver, and the lag in bytes from the
+// sender, which knows it even while the receiver is down.
+func linkStatus(cluster ident.ClusterID, from, to consensus.Member, reports map[ident.NodeID]report) admin.LinkStatus {
+	s, known := reports[to.ID].Links[from.ID]
+	if !known {
+		s.State = admin.LinkUnknown
+	}
+	s.From, s.To = from.Name, to.Name
+	s.LagBytes = reports[from.ID].Slots[ident.Link{Cluster: cluster, From: from.ID, To: to.ID}.Name()].LagBytes
+	if s.Problem != nil {
+		s.Error = s.Problem.What
+	}
+	return s
+}
+
+// faults lists all that makes the cluster unhealthy.
+func faults(s admin.ClusterStatus) []problem.Problem {
+	all := slices.Clone(s.Problems)
+	for _, node := range s.Nodes {
+		if node.Problem != nil {
+			all = append(all, about("node "+node.Name, *node.Problem)...)
+		}
+	}
+	for _, link := range s.Links {
+		name := fmt.Sprintf("link %s -> %s is %s", link.From, link.To, link.State)
+		if link.State != admin.LinkStreaming && link.Problem != nil {
+			all = append(all, about(name, *link.Problem)...)
+		} else if link.State != admin.LinkStreaming {
+			all = append(all, problem.Problem{What: name})
+		}
+	}
+	return all
+}
+
+// about returns the problems with their subject named.
+func about(subject string, problems ...problem.Problem) []problem.Problem {
+	problems = slices.Clone(problems)
+	for i := range problems {
+		problems[i].What = subject + ": " + problems[i].What
+	}
+	return problems
+}

@@ -1,0 +1,56 @@
+package node
+
+import (
+	"context"
+
+	"pgmm/internal/admin"
+)
+
+// routes lists every call that the node answers.
+func (n *node) routes(s *admin.Server) {
+	admin.Init.Handle(s, n.initCluster)
+
+	admin.Status.Handle(s, n.status)
+	reportCall.Handle(s, asMember(n, (*member).answerReport))
+
+	admin.Pause.Handle(s, asMember(n, (*member).pause))
+	admin.Resume.Handle(s, asMember(n, (*member).resume))
+}
+
+// A task runs until its context ends.
+type task func(context.Context)
+
+// memberTasks run for as long as the node is a member, also without its database.
+func (m *member) memberTasks() []task {
+	return []task{
+		m.holdDatabase,
+	}
+}
+
+// databaseTasks run while the member holds its database, with our schema in it.
+// They start afresh whenever PostgreSQL has been away.
+func (m *member) databaseTasks() []task {
+	return []task{
+		m.reconciler("record the nodes' names", 0, m.recordNames),
+		m.reconciler("announce this node's address", 0, m.announceAddress),
+	}
+}
+
+// reporters each add their part to what the node says about itself in status.
+func (m *member) reporters() []func(context.Context, *report) error {
+	return []func(context.Context, *report) error{
+		m.reportDatabase,
+	}
+}
+
+// asMember makes a handler for a call that only a member can answer.
+func asMember[Request, Response any](n *node, answer func(*member, context.Context, Request) (Response, error)) func(context.Context, Request) (Response, error) {
+	return func(ctx context.Context, request Request) (Response, error) {
+		m, err := n.member()
+		if err != nil {
+			var none Response
+			return none, err
+		}
+		return answer(m, ctx, request)
+	}
+}
