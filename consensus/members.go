@@ -9,6 +9,9 @@ import (
 	"pgmm/internal/problem"
 )
 
+// Founder is the id of the node that starts a cluster.
+const Founder ident.NodeID = 1
+
 // MaxMembers bounds a cluster: every node streams from every other.
 const MaxMembers = 32
 

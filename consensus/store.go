@@ -27,9 +27,9 @@ const (
 var stateKey = []byte("pgmm state")
 
 // Found fills dir, which must not exist, for a new cluster whose only member is
-// the founder, with id 1. After a crash dir is either whole or absent.
+// the founder. After a crash dir is either whole or absent.
 func Found(dir string, cluster ident.ClusterID, scope ident.Scope, founder Member) error {
-	founder.ID, founder.State = 1, Active
+	founder.ID, founder.State = Founder, Active
 	state := &State{Version: formatVersion, Cluster: cluster, Scope: scope, Members: []Member{founder}}
 	return create(dir, state, func(s *store) error {
 		_, unused := raft.NewInmemTransport("")

@@ -26,7 +26,7 @@ const settlePatience = 30 * time.Second
 
 func (n *node) initCluster(ctx context.Context, request admin.InitRequest) (admin.InitResponse, error) {
 	response := admin.InitResponse{Node: n.cfg.Name}
-	scope, err := ident.ParseScope(string(cmp.Or(request.Scope, ident.ScopeDatabase)))
+	scope, err := ident.ParseScope(string(request.Scope))
 	if err != nil {
 		return response, err
 	}

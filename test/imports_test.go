@@ -44,7 +44,7 @@ func TestImportRules(t *testing.T) {
 			if _, isLayer := mayReach[topLevel(dep)]; layered && isLayer && topLevel(dep) != top && !slices.Contains(allowed, topLevel(dep)) {
 				t.Errorf("%s depends on %s", pkg, dep)
 			}
-			if dep == "testing" && top == "cmd" {
+			if strings.HasPrefix(dep, "pgmm/internal/test") && top == "cmd" {
 				t.Errorf("%s links test helpers", pkg)
 			}
 		}

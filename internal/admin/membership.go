@@ -15,7 +15,10 @@ const (
 )
 
 // InitRequest makes the called node's database a cluster of one.
-type InitRequest struct{}
+type InitRequest struct {
+	// Scope is empty for the default.
+	Scope ident.Scope `json:"scope,omitempty"`
+}
 
 // InitResponse describes the new cluster.
 type InitResponse struct {
