@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -75,74 +74,4 @@ func installFormula(ctx context.Context, manager, _ string) error {
 func installRPM(ctx context.Context, manager, _ string) error {
 	_, err := output(ctx, "", manager, "install", "--assumeyes", "postgresql-server", "postgresql-contrib")
 	return err
-}
-
-// unpackDebs unpacks the server and the libraries that this machine lacks.
-// Installing them would need root, and would start a server on port 5432.
-func unpackDebs(ctx context.Context, _, dir string) error {
-	work, root := filepath.Join(dir, "work"), filepath.Join(dir, "root")
-	if err := errors.Join(os.MkdirAll(filepath.Join(work, "lists", "partial"), 0o755), os.MkdirAll(root, 0o755)); err != nil {
-		return err
-	}
-	defer os.RemoveAll(work)
-	apt := func(program string, args ...string) (string, error) {
-		return output(ctx, work, program, append([]string{"-o", "Dir::State::Lists=" + filepath.Join(work, "lists"), "-o", "Dir::Cache=" + work}, args...)...)
-	}
-	if _, err := apt("apt-get", "update"); err != nil {
-		return err
-	}
-	names, err := apt("apt-cache", "pkgnames", "postgresql-1")
-	if err != nil {
-		return err
-	}
-	major := newestMajor
-	for !slices.Contains(strings.Fields(names), fmt.Sprint("postgresql-", major)) {
-		if major--; major < oldestMajor {
-			return fmt.Errorf("it offers no PostgreSQL %d to %d", oldestMajor, newestMajor)
-		}
-	}
-	packages := []string{fmt.Sprint("postgresql-", major), fmt.Sprint("postgresql-client-", major)}
-	plan, err := apt("apt-get", "--simulate", "--no-install-recommends", "install", packages[0])
-	if err != nil {
-		return err
-	}
-	if _, err := apt("apt-get", slices.Concat([]string{"download"}, packages, missingLibraries(plan))...); err != nil {
-		return err
-	}
-	debs, _ := filepath.Glob(filepath.Join(work, "*.deb"))
-	for _, deb := range debs {
-		if _, err := output(ctx, work, "dpkg-deb", "--extract", deb, root); err != nil {
-			return err
-		}
-	}
-	return wrapPrograms(root, major, filepath.Join(dir, "bin"))
-}
-
-// missingLibraries reads apt's plan. The JIT compiler's are large and optional.
-func missingLibraries(plan string) []string {
-	var names []string
-	for line := range strings.Lines(plan) {
-		if strings.HasPrefix(line, "Inst lib") && !strings.HasPrefix(line, "Inst libllvm") && !strings.HasPrefix(line, "Inst libz3") {
-			names = append(names, strings.Fields(line)[1])
-		}
-	}
-	return names
-}
-
-// wrapPrograms fills bin with scripts that run each program with the unpacked libraries.
-func wrapPrograms(root string, major int, bin string) error {
-	if err := os.MkdirAll(bin, 0o755); err != nil {
-		return err
-	}
-	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-	libraries, _ := filepath.Glob(filepath.Join(root, "usr", "lib", "*-linux-*"))
-	older, _ := filepath.Glob(filepath.Join(root, "lib", "*-linux-*"))
-	programs, _ := filepath.Glob(filepath.Join(root, "usr", "lib", "postgresql", fmt.Sprint(major), "bin", "*"))
-	for _, program := range programs {
-		script := fmt.Sprintf("#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s \"$@\"\n", quote(strings.Join(slices.Concat(libraries, older), ":")), quote(program))
-		if err := os.WriteFile(filepath.Join(bin, filepath.Base(program)), []byte(script), 0o755); err != nil {
-			return err
-		}
-	}
-	return nil
 }

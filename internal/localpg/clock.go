@@ -1,0 +1,50 @@
+package localpg
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"pgmm/internal/problem"
+)
+
+// SkewedClock returns an Options.Env that moves a server's clock, through
+// libfaketime. Where that is missing and apt is present, it unpacks one.
+func SkewedClock(ctx context.Context, skew time.Duration, progress io.Writer) ([]string, error) {
+	dir := filepath.Join(filepath.Dir(downloadDir()), "libfaketime")
+	library := findFaketime(dir)
+	if _, err := exec.LookPath("apt-get"); library == "" && err == nil {
+		fmt.Fprintln(progress, "found no libfaketime; getting it with apt-get")
+		apt, err := openApt(ctx, dir)
+		if err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(apt.work)
+		if err := apt.unpack(ctx, "libfaketime"); err != nil {
+			return nil, err
+		}
+		library = findFaketime(dir)
+	}
+	if library == "" {
+		return nil, &problem.Problem{What: "found no libfaketime", Fix: "install it with your package manager"}
+	}
+	preload := "LD_PRELOAD="
+	if runtime.GOOS == "darwin" {
+		preload = "DYLD_INSERT_LIBRARIES="
+	}
+	return []string{preload + library, fmt.Sprintf("FAKETIME=%+f", skew.Seconds()), "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"}, nil
+}
+
+func findFaketime(unpacked string) string {
+	for _, folder := range []string{"/usr/lib/*", "/usr/lib*", "/usr/local/lib", "/opt/homebrew/lib", filepath.Join(unpacked, "root/usr/lib/*")} {
+		if found, _ := filepath.Glob(filepath.Join(folder, "*faketime", "libfaketime.*")); len(found) > 0 {
+			return found[0]
+		}
+	}
+	return ""
+}
