@@ -16,6 +16,50 @@ type Join struct {
 	NoPrivileges     bool         `json:"no_privileges,omitempty"`
 	NoTablespaces    bool         `json:"no_tablespaces,omitempty"`
 	NoSecurityLabels bool         `json:"no_security_labels,omitempty"`
+
+	Phase JoinPhase `json:"phase"`
+}
+
+// JoinPhase says which links of a joining member may run.
+type JoinPhase int
+
+// The phases of a join, in order.
+const (
+	// Copying runs no link. A peer's slot on the joiner would only hold back the copy's WAL.
+	Copying JoinPhase = iota
+	// Copied runs those out of the joiner, so that each peer has its slot there.
+	Copied
+	// CatchingUp runs those into it too. What it applies can cause evictions, which the peers must get.
+	CatchingUp
+)
+
+// Streams reports whether the link between two members should run.
+func Streams(from, to Member) bool {
+	return from.reached(Copied) && to.reached(CatchingUp)
+}
+
+// Applies reports whether the member has all the tables, and applies changes to them.
+func (m Member) Applies() bool { return m.reached(CatchingUp) }
+
+func (m Member) reached(phase JoinPhase) bool {
+	return !m.Witness && m.State != Removed && (m.Join == nil || m.State == Joining && m.Join.Phase >= phase)
+}
+
+func init() { register(AdvanceJoin{}) }
+
+// AdvanceJoin moves a join on to a phase, unless it is past that.
+type AdvanceJoin struct {
+	Node ident.NodeID `json:"node"`
+	To   JoinPhase    `json:"to"`
+}
+
+func (AdvanceJoin) kind() string { return "advance join" }
+
+func (c AdvanceJoin) apply(s *State) (None, error) {
+	if m := s.member(c.Node); m != nil && m.Join != nil {
+		m.Join.Phase = max(m.Join.Phase, c.To)
+	}
+	return None{}, nil
 }
 
 // Joiner returns the member with a database that is joining, if there is one.

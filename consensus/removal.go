@@ -1,7 +1,8 @@
 package consensus
 
-// A node that is removed by force may have got further with one survivor than
-// with another. Its relay evens them out:
+// A node that is removed may have got further with one survivor than with
+// another: by whole transactions if it died, and by an eviction or two if it
+// left as planned. Its relay evens them out:
 //
 //  1. Expel removes the node and opens the relay.
 //  2. Each survivor stops reading the node, and then reports its position.
@@ -77,9 +78,11 @@ func (c Depart) apply(s *State) (None, error) {
 	return Advance{c.Node, Leaving}.apply(s)
 }
 
-// Expel removes a member without its help. Expelling it again is no error.
+// Expel removes a member. Expelling it again is no error.
 type Expel struct {
 	Node ident.NodeID `json:"node"`
+	// Delivered ends a planned leave: every peer has the member's last writes.
+	Delivered bool `json:"delivered,omitempty"`
 }
 
 func (Expel) kind() string { return "expel" }
@@ -96,6 +99,7 @@ func (c Expel) apply(s *State) (None, error) {
 		return None{}, err
 	}
 	s.expel(m)
+	m.Forced = !c.Delivered
 	return Advance{c.Node, Removed}.apply(s)
 }
 

@@ -20,7 +20,7 @@ func TestARelayEndsWhenAllSurvivorsAreLevel(t *testing.T) {
 	report := func(round int, survivor ident.NodeID, position ident.LSN) {
 		must(ReportPosition{Removed: 4, Round: round, Survivor: survivor, Position: position}.apply(s))
 	}
-	must(Expel{4}.apply(s))
+	must(Expel{Node: 4}.apply(s))
 	report(1, 1, 10)
 	report(1, 2, 10)
 	if _, _, known := s.Furthest(s.Members[3].Relay); known || s.Members[3].Gone() {
@@ -32,7 +32,7 @@ func TestARelayEndsWhenAllSurvivorsAreLevel(t *testing.T) {
 	}
 
 	// c dies after handing b a part, so the equal reports of a and b no longer hold.
-	must(Expel{3}.apply(s))
+	must(Expel{Node: 3}.apply(s))
 	report(1, 1, 10)
 	report(1, 2, 10)
 	report(2, 1, 10)
@@ -55,14 +55,14 @@ func TestOneChangeOfMembershipAtATime(t *testing.T) {
 	if err := admit("c"); err != nil {
 		t.Fatal(err)
 	}
-	_, expelErr := Expel{2}.apply(s)
+	_, expelErr := Expel{Node: 2}.apply(s)
 	_, departErr := Depart{2}.apply(s)
 	for _, err := range []error{admit("d"), expelErr, departErr} {
 		if err == nil || !strings.Contains(err.Error(), `"c" is joining`) {
 			t.Errorf("got %v", err)
 		}
 	}
-	must(Expel{3}.apply(s))
+	must(Expel{Node: 3}.apply(s))
 	if err := admit("d"); err != nil {
 		t.Errorf("a node that never took a write needs no relay, yet: %v", err)
 	}

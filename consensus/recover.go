@@ -1,0 +1,76 @@
+package consensus
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/hashicorp/raft"
+
+	"pgmm/internal/ident"
+)
+
+// recoveryLeap is how far Recover advances the log's index and term: further
+// than the lost members can have got. So every other member takes the recovered
+// state for the newer one, and a lost member that returns learns it is removed.
+const recoveryLeap = 1 << 32
+
+// termKey is where raft keeps its current term.
+var termKey = []byte("CurrentTerm")
+
+// Recover removes the lost members without a majority's consent, along with any
+// that is joining, and makes self the only voter. Once it is opened again it
+// elects itself and gives the other survivors their votes back. The group in
+// dir must be closed. After a crash, run it again.
+func Recover(dir string, self ident.NodeID, lost []ident.NodeID) (err error) {
+	s, state, err := loadStore(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	if joiner, ok := state.Joiner(); ok {
+		lost = append(lost, joiner.ID)
+	}
+	for _, id := range lost {
+		if m := state.member(id); m != nil && m.State != Removed {
+			state.expel(m)
+		}
+	}
+	state.Index += recoveryLeap
+	data, err := json.Marshal(state)
+	if err != nil {
+		return err
+	}
+	term, err := s.dropLog()
+	if err != nil {
+		return err
+	}
+	_, unused := raft.NewInmemTransport("")
+	voters := raft.Configuration{Servers: []raft.Server{server(self, raft.Voter)}}
+	sink, err := s.snapshots.Create(raft.SnapshotVersionMax, state.Index, term, voters, state.Index, unused)
+	if err != nil {
+		return err
+	}
+	if err := (snapshot{state}).Persist(sink); err != nil {
+		return err
+	}
+	return s.saveState(data)
+}
+
+// dropLog empties the log and returns the term that follows.
+func (s *store) dropLog() (uint64, error) {
+	term, errTerm := s.GetUint64(termKey)
+	first, errFirst := s.FirstIndex()
+	last, errLast := s.LastIndex()
+	if err := errors.Join(errTerm, errFirst, errLast); err != nil {
+		return 0, err
+	}
+	term += recoveryLeap
+	if err := s.SetUint64(termKey, term); err != nil {
+		return 0, err
+	}
+	return term, s.DeleteRange(first, last)
+}
+
+// IsMonotonic has raft empty the log when it installs a snapshot, which after a
+// recovery would leave a gap too wide to read across.
+func (*store) IsMonotonic() bool { return true }

@@ -1,0 +1,92 @@
+-- The state of a join. These tables are empty on a node that has joined.
+
+-- The donor's schema, as transactions still to run. Each deletes its own row.
+CREATE TABLE mm.sync_steps (
+    seq        integer PRIMARY KEY,
+    stage      text NOT NULL,
+    title      text NOT NULL,
+    statements text NOT NULL
+);
+
+CREATE TABLE mm.sync_tables (
+    table_schema name    NOT NULL,
+    table_name   name    NOT NULL,
+    state        text    NOT NULL DEFAULT 'INIT'
+        CHECK (state IN ('INIT', 'DATASYNC', 'FINISHEDCOPY', 'CATCHUP', 'SYNCDONE', 'READY')),
+    bytes        bigint  NOT NULL,
+    parts        integer NOT NULL DEFAULT 1,
+    parts_done   integer NOT NULL DEFAULT 0,
+    started_at   timestamptz,
+    PRIMARY KEY (table_schema, table_name)
+);
+
+-- Has a row from the moment that the two tables above were filled.
+CREATE TABLE mm.sync_plan (
+    only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    -- What the database held before, and keeps if the join is abandoned.
+    found      text[]  NOT NULL
+);
+
+-- Everything that can be dropped by name and is not a part of something else,
+-- in the words of DROP. Extensions come first, as they take their members along.
+CREATE FUNCTION mm_private.top_objects() RETURNS SETOF text LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT replace(replace(replace(o.type, 'foreign-data', 'foreign data'), 'statistics object', 'statistics'), 'composite ', '')
+           || ' ' || o.identity
+    FROM (SELECT 1, tableoid, oid FROM pg_event_trigger
+          UNION SELECT 2, tableoid, oid FROM pg_extension
+          UNION SELECT 3, tableoid, oid FROM pg_publication
+          UNION SELECT CASE classid WHEN 'pg_class'::regclass THEN 4 ELSE 5 END, classid, objid FROM pg_depend
+                WHERE refclassid = 'pg_namespace'::regclass AND deptype = 'n' AND classid <> 'pg_extension'::regclass
+          UNION SELECT 6, tableoid, oid FROM pg_foreign_data_wrapper
+          UNION SELECT 7, tableoid, oid FROM pg_namespace) t(rank, catalog, oid),
+         pg_identify_object(t.catalog, t.oid, 0) o
+    WHERE t.oid >= 16384 AND coalesce(o.schema, o.name, '') !~ '^(mm|mm_private|pg_.*)$'
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid) = (t.catalog, t.oid) AND objsubid = 0 AND deptype IN ('e', 'i'))
+    ORDER BY t.rank, t.oid DESC
+$$;
+
+CREATE FUNCTION mm_private.exclude(target regclass) RETURNS void LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT mm.disown(target);
+    INSERT INTO mm.excluded VALUES (target);
+$$;
+
+-- Keeps applications out of tables that are still being copied.
+CREATE FUNCTION mm_private.guard_tables() RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET mm.local_ddl = on AS $$
+BEGIN
+    PERFORM mm_private.put_trigger(t, 'mm_guard', 'mm.guard()',
+        'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s FOR EACH STATEMENT', 'ALWAYS')
+    FROM mm_private.user_tables() t
+    WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgname = 'mm_guard');
+END $$;
+
+-- Marks a foreign key as validated, as it is on the donor, along with the
+-- rows that PostgreSQL made for it when the referenced table has partitions.
+CREATE FUNCTION mm_private.mark_validated(rel regclass, name name) RETURNS void LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE tree AS (
+        SELECT oid FROM pg_constraint WHERE conrelid = rel AND conname = name AND contype = 'f'
+        UNION ALL SELECT c.oid FROM tree JOIN pg_constraint c ON c.conparentid = tree.oid)
+    UPDATE pg_constraint SET convalidated = true WHERE oid IN (TABLE tree)
+$$;
+
+-- Removes what was copied into a table that does not replicate yet.
+CREATE FUNCTION mm_private.empty_table(target regclass) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM mm.tombstones WHERE rel = target;
+    DELETE FROM mm.misses WHERE rel = target;
+    IF mm_private.runs_user_code(target) THEN
+        EXECUTE format('SELECT FROM %s($1, NULL, false) AS t(unused integer)',
+                       mm_private.runner((SELECT relowner FROM pg_class WHERE oid = target)))
+        USING format('DELETE FROM ONLY %s', target);
+    ELSE
+        BEGIN
+            EXECUTE format('TRUNCATE ONLY %s', target);
+        EXCEPTION WHEN feature_not_supported THEN -- a foreign key points at it
+            EXECUTE format('DELETE FROM ONLY %s', target);
+        END;
+    END IF;
+END $$;
