@@ -10,6 +10,7 @@ import (
 
 	"pgmm/consensus"
 	"pgmm/internal/ident"
+	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
 )
@@ -142,4 +143,12 @@ func named(state *consensus.State, name string) (consensus.Member, error) {
 		return found, nil
 	}
 	return consensus.Member{}, &problem.Problem{What: fmt.Sprintf("the cluster has no node named %q", name), Fix: "`mmctl status` lists the nodes"}
+}
+
+// dsnOf is how this node reaches a member's database, its own included.
+func (m *member) dsnOf(other consensus.Member) pg.DSN {
+	if other.ID == m.id {
+		return m.cfg.DSN
+	}
+	return other.DSN
 }

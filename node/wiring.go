@@ -10,6 +10,7 @@ import (
 func (n *node) routes(s *admin.Server) {
 	admin.Init.Handle(s, n.initCluster)
 
+	admin.Doctor.Handle(s, n.checkup)
 	admin.Status.Handle(s, n.status)
 	reportCall.Handle(s, asMember(n, (*member).answerReport))
 

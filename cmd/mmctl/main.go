@@ -46,6 +46,7 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 		a.waitCommand(),
 
 		a.devCommand(),
+		a.doctorCommand(),
 		a.secretCommand(),
 		a.statusCommand(),
 	)
