@@ -35,6 +35,9 @@ type State struct {
 	// Members are in order of id. Removed ones stay, so no id is used twice.
 	Members []Member `json:"members"`
 
+	// Sequences are those for which a range was reserved, by key.
+	Sequences map[string]Sequence `json:"sequences,omitempty"`
+
 	// Receipts are the outcomes of the latest commands, oldest first.
 	Receipts []receipt `json:"receipts,omitempty"`
 }

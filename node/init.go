@@ -20,6 +20,7 @@ import (
 	"pgmm/internal/preflight"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
+	"pgmm/internal/sequence"
 )
 
 const settlePatience = 30 * time.Second
@@ -95,7 +96,10 @@ func (n *node) adoptDatabase(ctx context.Context, db pg.DB, cluster ident.Cluste
 	if err := n.install(ctx, db, schema.Identity{Cluster: cluster, Node: consensus.Founder}); err != nil {
 		return err
 	}
-	return schema.AdoptAll(ctx, db)
+	if err := schema.AdoptAll(ctx, db); err != nil {
+		return err
+	}
+	return sequence.AdoptAll(ctx, db)
 }
 
 // undoInit goes on after the caller has left, and spares the schema of an init that beat ours.

@@ -33,14 +33,11 @@ func (m *member) reconciler(what string, interval time.Duration, step func(conte
 			}
 			var again <-chan time.Time
 			if err != nil {
-				err = fmt.Errorf("cannot %s: %w", what, err)
 				again, retry = time.After(retry), min(2*retry, lastRetry)
 			} else if retry = firstRetry; interval > 0 {
 				again = time.After(interval)
 			}
-			if m.troubles.set(what, err) {
-				m.log.Warn("will try again", "error", err)
-			}
+			m.noteOutcome(ctx, what, err)
 			select {
 			case <-ctx.Done():
 				return
@@ -48,6 +45,16 @@ func (m *member) reconciler(what string, interval time.Duration, step func(conte
 			case <-again:
 			}
 		}
+	}
+}
+
+// noteOutcome has status warn that we "cannot <what>", until err is nil.
+func (m *member) noteOutcome(ctx context.Context, what string, err error) {
+	if err != nil {
+		err = fmt.Errorf("cannot %s: %w", what, err)
+	}
+	if ctx.Err() == nil && m.troubles.set(what, err) {
+		m.log.Warn("will try again", "error", err)
 	}
 }
 

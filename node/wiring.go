@@ -34,6 +34,8 @@ func (m *member) databaseTasks() []task {
 	return []task{
 		m.reconciler("record the nodes' names", 0, m.recordNames),
 		m.reconciler("announce this node's address", 0, m.announceAddress),
+		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
+		m.renewSequences,
 	}
 }
 
@@ -41,6 +43,7 @@ func (m *member) databaseTasks() []task {
 func (m *member) reporters() []func(context.Context, *report) error {
 	return []func(context.Context, *report) error{
 		m.reportDatabase,
+		m.reportSequences,
 	}
 }
 

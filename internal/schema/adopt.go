@@ -22,12 +22,14 @@ const (
 // AdoptAll makes every table replicate that is not excluded, each in a
 // transaction of its own. Run again, it brings keys and triggers up to date.
 func AdoptAll(ctx context.Context, db pg.DB) error {
-	return eachTable(ctx, db,
+	return EachLocked(ctx, db,
 		`SELECT t::oid FROM mm_private.user_tables() t WHERE NOT EXISTS (SELECT FROM mm.excluded WHERE rel = t)`,
 		`SELECT mm.adopt($1::oid)`)
 }
 
-func eachTable(ctx context.Context, db pg.DB, list, statement string) error {
+// EachLocked runs a statement that locks a relation on each OID that list
+// selects, in transactions of their own, without holding up applications.
+func EachLocked(ctx context.Context, db pg.DB, list, statement string) error {
 	rows, _ := db.Query(ctx, list)
 	tables, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
 	if err != nil {

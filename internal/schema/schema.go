@@ -106,7 +106,10 @@ func Uninstall(ctx context.Context, db pg.DB) error {
 	if _, installed, err := ReadIdentity(ctx, db); err != nil || !installed {
 		return err
 	}
-	if err := eachTable(ctx, db, `SELECT DISTINCT tgrelid FROM pg_trigger WHERE tgfoid = 'mm.guard()'::regprocedure`, `SELECT mm.disown($1::oid)`); err != nil {
+	if err := EachLocked(ctx, db, `SELECT DISTINCT tgrelid FROM pg_trigger WHERE tgfoid = 'mm.guard()'::regprocedure`, `SELECT mm.disown($1::oid)`); err != nil {
+		return err
+	}
+	if err := EachLocked(ctx, db, `SELECT sequence::oid FROM mm.sequences`, `SELECT mm_private.release_sequence($1::oid)`); err != nil {
 		return err
 	}
 	return Local(ctx, db, func(tx pgx.Tx) error {

@@ -1,0 +1,1 @@
+GRANT SELECT ON mm.sequences TO pg_monitor;

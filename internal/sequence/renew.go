@@ -1,0 +1,134 @@
+package sequence
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/pg"
+)
+
+const (
+	// surveyBatch bounds the locks that one look at the sequences takes.
+	surveyBatch = 200
+	// lockWait is short because nextval queues behind our request.
+	lockWait = "200ms"
+)
+
+// Need asks for one part of what is free between Frontier and Ceiling, and at least LeastSize.
+type Need struct {
+	Key                                 string
+	Frontier, Ceiling, Parts, LeastSize int64
+}
+
+// Grant answers a Need. Low equals High if too little was left.
+type Grant struct {
+	Key       string
+	Low, High int64
+}
+
+// Reserve gets ranges from the cluster. It may answer some needs and also fail.
+type Reserve func(context.Context, []Need) ([]Grant, error)
+
+// lowSQL selects the sequences of $1 that have used half of their range.
+const lowSQL = `
+	WITH low AS MATERIALIZED (
+		SELECT r, CASE WHEN own IS NULL THEN 0 ELSE
+			(least(upper(own), ceiling) - coalesce(direction * pg_sequence_last_value(seq)::numeric, lower(own), start)) / size END AS remaining
+		FROM mm.sequence_ranges r JOIN pg_sequence ON seqrelid = seq WHERE seq = ANY ($1::oid[]) AND upper_inf(own) IS NOT TRUE)
+	SELECT (r).seq::oid, (r).spare IS NOT NULL, remaining < 0.25 OR coalesce((r).own -|- (r).spare, false),
+	       (r).key::text, (r).frontier::bigint, s.ceiling::bigint, s.parts, s.least_size::bigint
+	FROM low, mm_private.sequence_share(r) s WHERE remaining < 0.5`
+
+type low struct {
+	oid uint32
+	// due is set when the spare is to be put to use.
+	hasSpare, due bool
+	need          Need
+}
+
+// Renew moves each sequence that runs low on to its spare range, and reserves
+// spares. It passes over one that a transaction holds. It returns how many there are.
+func Renew(ctx context.Context, db pg.DB, reserve Reserve) (int, error) {
+	rows, _ := db.Query(ctx, `SELECT seq::oid FROM mm.sequence_ranges`)
+	all, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	if err != nil {
+		return 0, err
+	}
+	// Spares are used first, so that they serve without a majority.
+	needs, err := useSpares(ctx, db, all)
+	if err != nil || len(needs) == 0 {
+		return len(all), err
+	}
+	grants, reserveErr := reserve(ctx, needs)
+	granted := false
+	for _, g := range grants {
+		if i := slices.IndexFunc(needs, func(n Need) bool { return n.Key == g.Key }); g.High == needs[i].Frontier {
+			continue // no news
+		}
+		granted = true
+		if err := briefly(ctx, db, func(tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, `SELECT mm_private.receive_range($1, $2::bigint, $3::bigint)`, g.Key, g.Low, g.High)
+			return err
+		}); err != nil {
+			return len(all), err
+		}
+	}
+	if reserveErr != nil || !granted {
+		return len(all), reserveErr
+	}
+	_, err = useSpares(ctx, db, all)
+	return len(all), err
+}
+
+// useSpares returns the needs of the low sequences that have no spare.
+func useSpares(ctx context.Context, db pg.DB, all []uint32) ([]Need, error) {
+	var needs []Need
+	for batch := range slices.Chunk(all, surveyBatch) {
+		lows, err := survey(ctx, db, batch)
+		if err != nil {
+			return nil, err
+		}
+		for _, l := range lows {
+			if !l.hasSpare {
+				needs = append(needs, l.need)
+			} else if l.due {
+				if err := briefly(ctx, db, func(tx pgx.Tx) error {
+					_, err := tx.Exec(ctx, `SELECT mm_private.use_spare(seqrelid) FROM pg_sequence WHERE seqrelid = $1`, l.oid)
+					return err
+				}); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	return needs, nil
+}
+
+func survey(ctx context.Context, db pg.DB, batch []uint32) (lows []low, err error) {
+	err = briefly(ctx, db, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, lowSQL, batch)
+		lows, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (l low, err error) {
+			n := &l.need
+			err = row.Scan(&l.oid, &l.hasSpare, &l.due, &n.Key, &n.Frontier, &n.Ceiling, &n.Parts, &n.LeastSize)
+			return l, err
+		})
+		return err
+	})
+	return lows, err
+}
+
+// briefly runs a transaction, and gives up without an error if it has to wait for a lock.
+func briefly(ctx context.Context, db pg.DB, do func(pgx.Tx) error) error {
+	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = `+pg.Literal(lockWait)); err != nil {
+			return err
+		}
+		return do(tx)
+	})
+	if pg.Code(err) == pg.LockNotAvailable {
+		return nil
+	}
+	return err
+}

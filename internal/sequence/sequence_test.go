@@ -1,0 +1,221 @@
+package sequence
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/schema"
+	"pgmm/internal/testpg"
+)
+
+// pair is two nodes' databases, between which the test carries DDL and ranges.
+type pair struct {
+	a, b     *pgx.Conn
+	frontier map[string]int64
+}
+
+func newPair(t *testing.T) *pair {
+	t.Helper()
+	p := &pair{a: testpg.Connect(t, testpg.Database(t)), b: testpg.Connect(t, testpg.Database(t)), frontier: map[string]int64{}}
+	for i, db := range []*pgx.Conn{p.a, p.b} {
+		testpg.Must(t, schema.Install(t.Context(), db, schema.Identity{Cluster: "0123456789abcdef", Node: ident.NodeID(i + 1)}))
+		testpg.Must(t, SetNodes(t.Context(), db, []ident.NodeID{1, 2}))
+		testpg.Exec(t, db, `SET mm.local_ddl = on`)
+	}
+	return p
+}
+
+// ddl runs a statement that touches one sequence, with a as its author.
+func (p *pair) ddl(t *testing.T, sequence, statement string) {
+	t.Helper()
+	var plan json.RawMessage
+	for _, db := range []*pgx.Conn{p.a, p.b} {
+		testpg.Must(t, pgx.BeginFunc(t.Context(), db, func(tx pgx.Tx) error {
+			testpg.Exec(t, tx, `SELECT mm_private.widen_sequence(to_regclass($1), $2)`, sequence, plan)
+			testpg.Exec(t, tx, statement)
+			if plan == nil {
+				plan = testpg.Value[json.RawMessage](t, tx, `SELECT mm_private.plan_sequence($1::text::regclass)`, sequence)
+			}
+			testpg.Exec(t, tx, `SELECT mm_private.narrow_sequence($1::text::regclass, $2)`, sequence, plan)
+			return nil
+		}))
+	}
+}
+
+func (p *pair) reserve(_ context.Context, needs []Need) ([]Grant, error) {
+	var grants []Grant
+	for _, n := range needs {
+		low := max(n.Frontier, p.frontier[n.Key])
+		size := max((n.Ceiling-low)/n.Parts, n.LeastSize)
+		if low+size > n.Ceiling {
+			size = 0
+		}
+		p.frontier[n.Key] = low + size
+		grants = append(grants, Grant{n.Key, low, low + size})
+	}
+	return grants, nil
+}
+
+func (p *pair) renew(t *testing.T, db pg.DB) {
+	t.Helper()
+	_, err := Renew(t.Context(), db, p.reserve)
+	testpg.Must(t, err)
+}
+
+func (p *pair) wantNext(t *testing.T, sequence string, a, b int64) {
+	t.Helper()
+	gotA := testpg.Value[int64](t, p.a, `SELECT nextval($1::text)`, sequence)
+	if gotB := testpg.Value[int64](t, p.b, `SELECT nextval($1::text)`, sequence); gotA != a || gotB != b {
+		t.Fatalf("%s gave %d and %d, want %d and %d", sequence, gotA, gotB, a, b)
+	}
+}
+
+// secondInt is where the second range of an integer sequence starts.
+const secondInt = 1 + (1<<31-3)/16
+
+func TestNewSequencesAreSplit(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	for _, c := range []struct {
+		sequence, statement string
+		a, b                int64
+	}{
+		{"ints_id_seq", `CREATE TABLE ints (id serial)`, 1, secondInt},
+		{"bigs_id_seq", `CREATE TABLE bigs (id bigint GENERATED ALWAYS AS IDENTITY)`, 1, 1 << 43},
+		{"smalls_id_seq", `CREATE TABLE smalls (id smallserial)`, 1, 8192},
+		{"filled_id_seq", `CREATE TABLE filled AS SELECT generate_series(1, 9) n; ALTER TABLE filled ADD id smallserial`, 10, 8199},
+		{"free", `CREATE SEQUENCE free`, 1, 1 << 27},
+		{"narrow", `CREATE SEQUENCE narrow; CREATE TABLE shorts (id smallint DEFAULT nextval('narrow'))`, 1, 8192},
+		{"down", `CREATE SEQUENCE down AS integer INCREMENT -1`, -1, -secondInt},
+		{`"Hi ""b"""`, `CREATE SEQUENCE "Hi ""b""" INCREMENT 50`, 1, 134217801},
+		{"huge", `CREATE SEQUENCE huge START 4611686018427387904`, 1 << 62, 1<<62 + 1<<52 - 1},
+		{"rota", `CREATE SEQUENCE rota MAXVALUE 7 CYCLE`, 1, 1},
+	} {
+		p.ddl(t, c.sequence, c.statement)
+		p.wantNext(t, c.sequence, c.a, c.b)
+	}
+	p.wantNext(t, `"Hi ""b"""`, 51, 134217851)
+	warnings, err := Warnings(t.Context(), p.b)
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0].What, "rota gives the same values") {
+		t.Errorf("warnings: %v, %v", warnings, err)
+	}
+}
+
+func TestDDLKeepsEachNodeInItsRange(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	const s = "t_id_seq"
+	p.ddl(t, s, `CREATE TABLE t (id serial PRIMARY KEY)`)
+	p.wantNext(t, s, 1, secondInt)
+
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq AS bigint; ALTER TABLE t ALTER id TYPE bigint`)
+	p.wantNext(t, s, 2, secondInt+1)
+	testpg.WantRows(t, p.b, `SELECT declared_max FROM mm.sequences`, "9223372036854775807")
+
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq RESTART WITH 1000`)
+	p.wantNext(t, s, 1000, secondInt+2)
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq RESTART`)
+	p.wantNext(t, s, 1, secondInt)
+	for _, db := range []*pgx.Conn{p.a, p.b} {
+		testpg.Exec(t, db, `TRUNCATE t RESTART IDENTITY`)
+	}
+	p.wantNext(t, s, 1, secondInt)
+
+	// Rows are loaded with numbers from both ranges and beyond.
+	for _, db := range []*pgx.Conn{p.a, p.b} {
+		testpg.Exec(t, db, `INSERT INTO t VALUES (70), (200000000), (900000000)`)
+		if _, err := db.Exec(t.Context(), `SELECT setval('t_id_seq', max(id)) FROM t`); pg.Code(err) != "22003" {
+			t.Fatalf("setval beyond the range: %v", err)
+		}
+	}
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq RESTART WITH 900000001`)
+	p.wantNext(t, s, 71, 200000001)
+
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq INCREMENT 10`)
+	p.wantNext(t, s, 81, 200000011)
+
+	// This passes on the author, so it must pass on b, which is left without values.
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq MAXVALUE 1000`)
+	p.renew(t, p.b)
+	if _, err := p.b.Exec(t.Context(), `SELECT nextval('t_id_seq')`); pg.Code(err) != "2200H" {
+		t.Fatalf("nextval without a range: %v", err)
+	}
+	if warnings, err := Warnings(t.Context(), p.b); err != nil || len(warnings) != 1 || !strings.Contains(warnings[0].What, "no values left") {
+		t.Errorf("warnings: %v, %v", warnings, err)
+	}
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq NO MAXVALUE`)
+	p.renew(t, p.b)
+	p.wantNext(t, s, 91, 900000011)
+
+	testpg.Must(t, schema.Uninstall(t.Context(), p.a))
+	testpg.WantRows(t, p.a, `SELECT nextval('t_id_seq'), seqmin, seqstart, seqmax FROM pg_sequence`, "900000011|1|1|9223372036854775807")
+}
+
+func TestRangesAreRenewedUntilTheTypeRunsOut(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.ddl(t, "s", `CREATE SEQUENCE s AS smallint INCREMENT 3`)
+	seen, warnedAt := map[int64]bool{}, 0
+	for live := 2; live > 0; {
+		live = 0
+		for _, db := range []*pgx.Conn{p.a, p.b} {
+			p.renew(t, db)
+			rows, _ := db.Query(t.Context(), `SELECT nextval('s') FROM pg_sequence, generate_series(1, greatest((seqmax - seqmin) / 24, 1)) WHERE seqrelid = 's'::regclass`)
+			values, err := pgx.CollectRows(rows, pgx.RowTo[int64])
+			if pg.Code(err) == "2200H" {
+				continue
+			}
+			testpg.Must(t, err)
+			live++
+			for _, v := range values {
+				if seen[v] || v%3 != 1 {
+					t.Fatalf("%d was given twice, or is off the steps", v)
+				}
+				seen[v] = true
+			}
+			if warnings, _ := Warnings(t.Context(), db); len(warnings) > 0 && warnedAt == 0 {
+				warnedAt = len(seen)
+			}
+		}
+	}
+	if all := 32767 / 3; len(seen) < all*3/4 || warnedAt == 0 || warnedAt > len(seen)*9/10 {
+		t.Errorf("used %d of %d values, with a warning after %d", len(seen), all, warnedAt)
+	}
+}
+
+func TestASpareServesWithoutAMajority(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.ddl(t, "s", `CREATE SEQUENCE s AS smallint`)
+	testpg.Exec(t, p.a, `SELECT setval('s', 5000)`)
+	p.renew(t, p.a)
+	p.wantNext(t, "s", 5001, 8192)
+	testpg.Exec(t, p.a, `SELECT setval('s', 8000)`)
+	_, err := Renew(t.Context(), p.a, func(context.Context, []Need) ([]Grant, error) { return nil, errors.New("no majority") })
+	testpg.Must(t, err)
+	p.wantNext(t, "s", 14335, 8193)
+}
+
+func TestAJoinerGetsARangeOfItsOwn(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	testpg.Must(t, SetNodes(t.Context(), p.a, []ident.NodeID{1}))
+	testpg.Exec(t, p.a, `CREATE SEQUENCE s AS smallint; SELECT setval('s', 766); CREATE SEQUENCE not_copied`)
+	testpg.Exec(t, p.b, `CREATE SEQUENCE s AS smallint MAXVALUE 8765`)
+	donor := testpg.Connect(t, pg.DSN(p.a.Config().ConnString()))
+	testpg.Exec(t, donor, `SET search_path = pg_catalog`)
+	for range 2 {
+		testpg.Must(t, AdoptAll(t.Context(), p.a))
+		testpg.Must(t, Inherit(t.Context(), p.b, donor))
+		p.renew(t, p.b)
+	}
+	testpg.WantRows(t, p.a, `SELECT last_value, is_called FROM s`, "766|t")
+	p.wantNext(t, "s", 767, 8766)
+}
