@@ -4,7 +4,7 @@ PREFIX   ?= /usr/local
 PARALLEL ?= 4
 GOTEST    = $(GO) test -count=1 -parallel=$(PARALLEL) -timeout=30m $(if $(RACE),-race) $(TESTFLAGS)
 
-.PHONY: build install demo test lint clean
+.PHONY: build install demo postgres test storm bench lint clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/mmnode ./cmd/mmctl
@@ -20,9 +20,14 @@ test: postgres
 	$(GOTEST) ./...
 
 # Finds PostgreSQL, or gets it, and prints where it is.
-.PHONY: postgres
 postgres:
 	@$(GO) run ./internal/localpg/getpg
+
+storm: postgres
+	$(GOTEST) -v ./test -run TestStorm -storm.rounds=$(or $(ROUNDS),100) -storm.seed=$(or $(SEED),0)
+
+bench: build postgres
+	$(GO) run ./internal/bench -bin bin -json bin/bench.json $(BENCHFLAGS)
 
 lint:
 	$(GO) vet ./...

@@ -160,6 +160,16 @@ func (c *Cluster) Abort() {
 	}
 }
 
+// RemoveData ends every process and removes the servers' data, which is large, but not the logs.
+func (c *Cluster) RemoveData() error {
+	c.Abort()
+	var errs []error
+	for _, server := range c.servers {
+		errs = append(errs, os.RemoveAll(server.DataDir()))
+	}
+	return errors.Join(errs...)
+}
+
 // Remove ends every process and removes the folder.
 func (c *Cluster) Remove() error {
 	c.Abort()

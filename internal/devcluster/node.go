@@ -44,6 +44,11 @@ type Node struct {
 // PrintableDSN reaches the database as the superuser, and holds no password.
 func (n *Node) PrintableDSN() string { return n.Server.PrintableDSN(n.Database) }
 
+// DSNThrough is DSN by way of a proxy's address.
+func (n *Node) DSNThrough(address string) pg.DSN {
+	return pg.DSN(strings.Replace(n.DSN.Reveal(), fmt.Sprint("127.0.0.1:", n.Server.Port), address, 1))
+}
+
 // DataDir is mmnode's --data-dir.
 func (n *Node) DataDir() string { return filepath.Join(n.Dir, "raft") }
 

@@ -13,8 +13,11 @@ import (
 	"pgmm/internal/problem"
 )
 
-// BinVariable names the environment variable that picks the server's bin folder.
-const BinVariable = "PGMM_PG_BIN"
+// The environment variables that pick the server's bin folder, and a second major version's.
+const (
+	BinVariable      = "PGMM_PG_BIN"
+	OtherBinVariable = "PGMM_PG_OTHER_BIN"
+)
 
 const oldestMajor, newestMajor = 15, 18
 
@@ -64,11 +67,31 @@ func Find(ctx context.Context) (Install, error) {
 			}
 		}
 	}
-	return newest(Installed(ctx))
+	return newest(installed(ctx))
 }
 
-// Installed returns the installations in the usual places.
-func Installed(ctx context.Context) []Install {
+// FindTwo returns Find's installation and one of another major version, oldest
+// first. A machine that has only one gets that twice.
+func FindTwo(ctx context.Context) (older, newer Install, err error) {
+	own, err := Find(ctx)
+	if err != nil {
+		return own, own, err
+	}
+	other := own
+	if bin := os.Getenv(OtherBinVariable); bin != "" {
+		if other, err = At(ctx, bin); err != nil {
+			return own, own, fmt.Errorf("%s: %w", OtherBinVariable, err)
+		}
+	} else if found, err := newest(slices.DeleteFunc(installed(ctx), func(i Install) bool { return i.Major == own.Major })); err == nil {
+		other = found
+	}
+	if other.Major < own.Major {
+		return other, own, nil
+	}
+	return own, other, nil
+}
+
+func installed(ctx context.Context) []Install {
 	var installs []Install
 	for _, pattern := range append([]string{filepath.Join(downloadDir(), "*", "bin")}, usualPlaces...) {
 		folders, _ := filepath.Glob(pattern)

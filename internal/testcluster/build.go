@@ -18,12 +18,8 @@ import (
 	"pgmm/internal/testpg"
 )
 
-const (
-	// binVariable names a folder of binaries to test in place of a fresh build.
-	binVariable = "PGMM_TEST_BIN"
-	// otherBinVariable names the bin folder of a second major version.
-	otherBinVariable = "PGMM_PG_OTHER_BIN"
-)
+// binVariable names a folder of binaries to test in place of a fresh build.
+const binVariable = "PGMM_TEST_BIN"
 
 // Programs builds mmnode and mmctl, once, with the race detector if the tests have it.
 func Programs(t testing.TB) devcluster.Programs {
@@ -83,22 +79,8 @@ func underRace() bool {
 // gets that twice.
 func Versions(t testing.TB) (older, newer localpg.Install) {
 	t.Helper()
-	own, err := localpg.Find(t.Context())
+	older, newer, err := localpg.FindTwo(t.Context())
 	testpg.Must(t, err)
-	other := own
-	if bin := os.Getenv(otherBinVariable); bin != "" {
-		other, err = localpg.At(t.Context(), bin)
-		testpg.Must(t, err)
-	} else {
-		for _, install := range localpg.Installed(t.Context()) {
-			if install.Major != own.Major {
-				other = install
-			}
-		}
-	}
-	t.Logf("mixing PostgreSQL %d and %d; %s picks the second", own.Major, other.Major, otherBinVariable)
-	if other.Major < own.Major {
-		return other, own
-	}
-	return own, other
+	t.Logf("mixing PostgreSQL %d and %d; %s picks the second", older.Major, newer.Major, localpg.OtherBinVariable)
+	return older, newer
 }

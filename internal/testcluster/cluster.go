@@ -166,10 +166,9 @@ func (c *Cluster) finish(t testing.TB) {
 	for _, node := range c.all {
 		fmt.Fprintf(&report, "--- %s\n%s\n", node.LogFile(), proc.Tail(node.LogFile(), 12))
 		fmt.Fprintf(&report, "--- %s\n%s\n", node.Server.LogFile(), proc.Tail(node.Server.LogFile(), 6))
-		// Logs are worth keeping; tens of megabytes a server are not.
-		if os.Getenv("PGMM_KEEP_DATA") == "" && strings.HasPrefix(node.Server.Dir, c.Dir) {
-			testpg.Must(t, os.RemoveAll(node.Server.DataDir()))
-		}
+	}
+	if os.Getenv("PGMM_KEEP_DATA") == "" {
+		testpg.Must(t, c.RemoveData())
 	}
 	t.Logf("logs are kept in %s\n%s", c.Dir, report.String())
 }

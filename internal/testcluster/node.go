@@ -247,3 +247,10 @@ func (n *Node) compareRows(t testing.TB, sql string, want []string) error {
 	}
 	return nil
 }
+
+// LoadPgbench makes and fills pgbench's tables, at scale 1.
+func (n *Node) LoadPgbench(t testing.TB) {
+	t.Helper()
+	_, err := n.Pgbench(t.Context(), "--initialize", "--init-steps=dtGp")
+	testpg.Must(t, err)
+}

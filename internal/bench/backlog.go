@@ -1,0 +1,204 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"pgmm/internal/proxy"
+)
+
+// A backlog is written while replication is paused. The time to catch up is measured.
+type backlog struct {
+	shape
+	changes int
+	// writes gives the statements of one of several nodes that share the work.
+	writes func(node, nodes int) []string
+	shared bool   // all of pgmm's nodes write
+	rival  string // run on the target first
+}
+
+func (b backlog) catchUp(ctx context.Context, t trial) (figures, error) {
+	return t.with(ctx, b.shape, func(r *rig) (figures, error) {
+		if err := errors.Join(r.setPaused(ctx, r, true), r.exec(ctx, 1, b.rival), r.everywhere(ctx, "CHECKPOINT")); err != nil {
+			return nil, err
+		}
+		writers := 1
+		if b.shared && r.kind == pgmm {
+			writers = len(r.nodes)
+		}
+		values := figures{}
+		var arrived func() error
+		var err error
+		values[sourceWAL], err = r.walDuring(ctx, 0, b.changes/writers, func() (err error) {
+			for i := range writers {
+				if err := errors.Join(r.exec(ctx, i, "SET synchronous_commit = off"), r.exec(ctx, i, b.writes(i, writers)...), r.exec(ctx, i, "RESET synchronous_commit")); err != nil {
+					return err
+				}
+			}
+			arrived, err = r.mark(ctx, writers)
+			return err
+		})
+		// So that no system pays for cleaning up after the writes.
+		if err := errors.Join(err, r.quieten(ctx, writers)); err != nil {
+			return nil, err
+		}
+		for _, link := range r.proxies {
+			link.Set(proxy.Fault{Delay: r.delay})
+		}
+		values[targetWAL], err = r.walDuring(ctx, 1, b.changes*max(1, writers-1)/writers, func() (err error) {
+			values[seconds], err = timed(func() error {
+				if err := r.setPaused(ctx, r, false); err != nil {
+					return err
+				}
+				return arrived()
+			})
+			return err
+		})
+		return values, errors.Join(err, r.notePeakMemory(values))
+	})
+}
+
+func (r *rig) quieten(ctx context.Context, writers int) error {
+	for i := range writers {
+		if err := r.exec(ctx, i, "VACUUM (ANALYZE)", "CHECKPOINT"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// walDuring returns the bytes of WAL that a node wrote during a step, for each change.
+func (r *rig) walDuring(ctx context.Context, node, changes int, step func() error) (float64, error) {
+	const position = "SELECT (pg_current_wal_insert_lsn() - '0/0')::float8"
+	var before, after float64
+	if err := r.conns[node].QueryRow(ctx, position).Scan(&before); err != nil {
+		return 0, err
+	}
+	if err := step(); err != nil {
+		return 0, err
+	}
+	err := r.conns[node].QueryRow(ctx, position).Scan(&after)
+	return (after - before) / float64(max(1, changes)), err
+}
+
+// loop commits a body, which may use i and pick, count times. It runs in the
+// server, which takes a fraction of a client's time and writes the same WAL.
+func loop(seed, count, keys int, body string) []string {
+	return []string{fmt.Sprintf(`DO $$ DECLARE pick int; BEGIN
+		PERFORM setseed(%d / 100.0);
+		FOR i IN 1..%d LOOP pick := 1 + floor(random() * %d); %s; COMMIT; END LOOP;
+	END $$`, seed, count, keys, body)}
+}
+
+func alone(statements ...string) func(int, int) []string {
+	return func(int, int) []string { return statements }
+}
+
+// pgbenchSchema is pgbench's, with balances that can be counters.
+const pgbenchSchema = `
+	CREATE TABLE pgbench_branches (bid int PRIMARY KEY, bbalance int NOT NULL, filler char(88));
+	CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int NOT NULL, filler char(84));
+	CREATE TABLE pgbench_accounts (aid int PRIMARY KEY, bid int, abalance int NOT NULL, filler char(84));
+	CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));`
+
+const accountsPerBranch = 100_000
+
+func pgbenchSetup(accounts int) string {
+	return pgbenchSchema + fmt.Sprintf(`
+		INSERT INTO pgbench_branches SELECT generate_series(1, %[1]d), 0;
+		INSERT INTO pgbench_tellers SELECT tid, (tid - 1) / 10 + 1, 0 FROM generate_series(1, %[1]d * 10) tid;
+		INSERT INTO pgbench_accounts SELECT aid, (aid - 1) / %[3]d + 1, 0, '' FROM generate_series(1, %[2]d) aid`,
+		branches(accounts), accounts, accountsPerBranch)
+}
+
+func branches(accounts int) int { return max(1, accounts/accountsPerBranch) }
+
+// tableRows is a table's size: a smaller run shrinks it, and a larger one only adds work.
+func (t trial) tableRows(count int) int { return min(count, t.scaled(count)) }
+
+func tpcb(t trial) backlog {
+	accounts, transactions := t.tableRows(10*accountsPerBranch), t.scaled(100_000)
+	body := fmt.Sprintf(`DECLARE change int := floor(random() * 10001) - 5000; teller int := 1 + floor(random() * %[1]d * 10); branch int := 1 + floor(random() * %[1]d);
+		BEGIN
+			UPDATE pgbench_accounts SET abalance = abalance + change WHERE aid = pick;
+			UPDATE pgbench_tellers SET tbalance = tbalance + change WHERE tid = teller;
+			UPDATE pgbench_branches SET bbalance = bbalance + change WHERE bid = branch;
+			INSERT INTO pgbench_history VALUES (teller, branch, pick, change, clock_timestamp());
+		END`, branches(accounts))
+	return backlog{
+		shape: shape{setup: pgbenchSetup(accounts)}, changes: 4 * transactions,
+		writes: func(node, nodes int) []string { return loop(node, transactions/nodes, accounts, body) },
+	}
+}
+
+var balances = [][2]string{{"pgbench_accounts", "abalance"}, {"pgbench_tellers", "tbalance"}, {"pgbench_branches", "bbalance"}}
+
+func tpcbWithCounters(t trial, nodes int) backlog {
+	b := tpcb(t)
+	b.nodes, b.counters, b.shared = nodes, balances, true
+	return b
+}
+
+const itemsTable = "CREATE TABLE items (id int PRIMARY KEY, n int NOT NULL, note text);"
+
+func insertItems(rows int) string {
+	return fmt.Sprintf("INSERT INTO items SELECT id, 0, md5(id::text) FROM generate_series(1, %d) id", rows)
+}
+
+func singleUpdates(t trial) backlog {
+	rows, updates := t.tableRows(1_000_000), t.scaled(200_000)
+	return backlog{shape: shape{setup: itemsTable + insertItems(rows)}, changes: updates, writes: alone(loop(0, updates, rows, "UPDATE items SET n = n + 1 WHERE id = pick")...)}
+}
+
+// conflicting has the source overwrite every row that the target changed, so that one-way systems end equal too.
+func conflicting(t trial) backlog {
+	updates := t.scaled(200_000)
+	return backlog{
+		shape: shape{setup: itemsTable + insertItems(5*updates), conflicts: true}, changes: updates,
+		rival:  "UPDATE items SET n = -1 WHERE id % 50 = 0",
+		writes: alone(loop(0, updates, 1, "UPDATE items SET n = n + 1 WHERE id = i * 5")...),
+	}
+}
+
+func bulkInsert(t trial) backlog {
+	rows := t.scaled(1_000_000)
+	return backlog{shape: shape{setup: itemsTable}, changes: rows, writes: alone(insertItems(rows))}
+}
+
+func bulkChange(t trial) backlog {
+	rows := t.scaled(1_000_000)
+	return backlog{shape: shape{setup: itemsTable + insertItems(rows)}, changes: 2 * rows, writes: alone("UPDATE items SET n = n + 1", "DELETE FROM items")}
+}
+
+func wideRows(t trial) backlog {
+	rows, updates := t.tableRows(50_000), t.scaled(50_000)
+	var columns []string
+	for i := range 49 {
+		columns = append(columns, fmt.Sprintf("id + %[1]d AS number%[1]d, left(md5((id + %[1]d)::text), 16) AS text%[1]d", i))
+	}
+	setup := fmt.Sprintf("CREATE TABLE wide AS SELECT id, 0 AS n, %s FROM generate_series(1, %d) id; ALTER TABLE wide ADD PRIMARY KEY (id)", strings.Join(columns, ", "), rows)
+	return backlog{shape: shape{setup: setup}, changes: updates, writes: alone(loop(0, updates, rows, "UPDATE wide SET n = n + 1 WHERE id = pick")...)}
+}
+
+func toastedRows(t trial) backlog {
+	rows, updates := t.tableRows(5_000), t.scaled(10_000)
+	setup := fmt.Sprintf(`%s ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
+		INSERT INTO items SELECT id, 0, repeat(md5(id::text), 1024) FROM generate_series(1, %d) id`, itemsTable, rows)
+	const body = `IF i % 10 = 0 THEN UPDATE items SET note = repeat(md5(i::text), 1024) WHERE id = pick;
+		ELSE UPDATE items SET n = n + 1 WHERE id = pick; END IF`
+	return backlog{shape: shape{setup: setup}, changes: updates, writes: alone(loop(0, updates, rows, body)...)}
+}
+
+func smallTables(count int) string {
+	return fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP
+		EXECUTE format('CREATE TABLE t%%s (id int PRIMARY KEY, n int); INSERT INTO t%%1$s SELECT generate_series(1, 100), 0', i);
+	END LOOP; END $$`, count)
+}
+
+func manyTables(t trial) backlog {
+	tables, updates := t.tableRows(1000), t.scaled(100_000)
+	const body = "EXECUTE format('UPDATE t%s SET n = n + 1 WHERE id = $1', pick) USING 1 + i % 100"
+	return backlog{shape: shape{setup: smallTables(tables)}, changes: updates, writes: alone(loop(0, updates, tables, body)...)}
+}
