@@ -23,12 +23,11 @@ type Copy struct {
 	Ref     int64
 }
 
-// Apply adds the step's row if it has a New, and else removes one. It sets the verdict.
+// Apply adds the step's row if it has a New, and else removes one.
 func (b *Bag) Apply(step *Step) {
-	step.Verdict = change.Applied
 	switch {
 	case !step.Beats(b.Truncated):
-		step.Verdict = change.Lost
+		step.Judge(change.Lost)
 	case step.New != nil:
 		b.add(step)
 	default:
@@ -53,7 +52,7 @@ func (b *Bag) remove(step *Step) {
 		b.Rows = slices.Delete(b.Rows, taken, taken+1)
 		return
 	}
-	step.Verdict = change.Missed
+	step.Judge(change.Missed)
 	b.Misses = slices.Insert(b.Misses, after(b.Misses, step.Version), Copy{Version: step.Version})
 }
 

@@ -27,7 +27,15 @@ type Step struct {
 	Version  Version
 	Source   Source
 	Old, New change.Row
-	Verdict  change.Verdict
+	// Verdict, unless nil, is told if the step is anything but plainly applied.
+	Verdict *change.Verdict
+}
+
+// Judge records a verdict on the step's change.
+func (s *Step) Judge(verdict change.Verdict) {
+	if s.Verdict != nil {
+		*s.Verdict = verdict
+	}
 }
 
 // Beats reports whether the step replaces a row or tombstone of the given version.
@@ -57,6 +65,7 @@ const (
 	Truncate     Kind = "truncate"
 	Unique       Kind = "unique"
 	KeylessMiss  Kind = "keyless_miss"
+	Resync       Kind = "resync"
 )
 
 // Side is one party to a conflict. A delete has no row.
@@ -102,15 +111,17 @@ func (r Rules) Resolve(state State, steps []Step) (Outcome, error) {
 func (r Rules) apply(out *Outcome, step *Step) error {
 	local, truncated := out.holder()
 	wins := step.Beats(local.Version)
-	step.Verdict = change.Lost
-	if wins {
-		step.Verdict = change.Applied
+	if !wins {
+		step.Judge(change.Lost)
 	}
 	if r.raced(local, step, wins) {
 		loss := Loss{Kind: kindOf(local, step, truncated), Winner: local, Loser: Side{step.Version, step.New}}
 		if wins {
-			step.Verdict = change.Won
+			step.Judge(change.Won)
 			loss.Winner, loss.Loser = loss.Loser, loss.Winner
+		}
+		if last := len(out.Losses) - 1; last >= 0 && out.Losses[last].Loser.Version == loss.Loser.Version {
+			out.Losses = out.Losses[:last] // of one transaction, only its last word is lost
 		}
 		out.Losses = append(out.Losses, loss)
 	}

@@ -33,13 +33,10 @@ var errCorrupt = errors.New("a journal entry is corrupt")
 type Encoder struct{ raw, packed []byte }
 
 // Encode returns the stored form of transactions, valid until the next call, or
-// nil if none has a change.
+// nil if there are none.
 func (e *Encoder) Encode(txns []*change.Txn) []byte {
 	b, relations := e.raw[:0], map[*change.Relation]uint64{}
 	for _, txn := range txns {
-		if len(txn.Changes) == 0 {
-			continue
-		}
 		b = append(b, tagBegin)
 		for _, n := range [...]uint64{uint64(txn.XID), uint64(txn.CommittedAt), uint64(txn.Commit), uint64(txn.End), uint64(txn.Part)} { //nolint:gosec // read back as signed
 			b = binary.AppendUvarint(b, n)

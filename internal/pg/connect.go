@@ -62,13 +62,22 @@ func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx
 	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
 }
 
-// ConnectReplication opens a logical replication connection.
-func ConnectReplication(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgconn.PgConn, error) {
+// ConnectReplication opens a logical replication connection. Its socket, below
+// any TLS, passes through wrap.
+func ConnectReplication(ctx context.Context, dsn DSN, purpose string, extra Settings, wrap func(net.Conn) net.Conn) (*pgconn.PgConn, error) {
 	cfg, err := config(dsn, purpose, extra)
 	if err != nil {
 		return nil, err
 	}
 	cfg.ConnConfig.RuntimeParams["replication"] = "database"
+	dial := cfg.ConnConfig.DialFunc
+	cfg.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return wrap(conn), nil
+	}
 	return pgconn.ConnectConfig(ctx, &cfg.ConnConfig.Config)
 }
 

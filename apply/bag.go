@@ -1,0 +1,231 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+// spareRows is how many equal rows are read beyond those to be removed, to choose among.
+const spareRows = 1000
+
+// pile is the steps for one row value of a table without a key.
+type pile struct {
+	conflict.Bag
+	row      change.Row
+	literal  string
+	steps    []conflict.Step
+	removals int
+	// found are the stored rows, whose Ref is their index + 1, and missed the ids of stored misses.
+	found  []*stored
+	missed []int64
+}
+
+// writeBag applies steps to a table without a key.
+func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step) error {
+	truncated, err := tx.readTruncated(ctx, t.Table)
+	if err != nil {
+		return err
+	}
+	var misses bool
+	if err := tx.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.misses WHERE rel = $1)`, t.OID).Scan(&misses); err != nil {
+		return err
+	}
+	if !misses && !slices.ContainsFunc(steps, func(s conflict.Step) bool { return s.Old != nil || !s.Beats(truncated) }) {
+		for _, step := range steps {
+			tx.record(t.Table, step.New, step.Version)
+		}
+		return tx.insert(ctx, t.Table, mapped(steps, func(s conflict.Step) change.Row { return s.New }))
+	}
+
+	piles, lastRemoval := pileUp(t, steps)
+	if err := tx.findEqualRows(ctx, t.Table, slices.DeleteFunc(slices.Clone(piles), func(p *pile) bool { return p.removals == 0 })); err != nil {
+		return err
+	}
+	if misses {
+		if err := tx.findMisses(ctx, t, piles); err != nil {
+			return err
+		}
+	}
+	for _, p := range piles {
+		p.Truncated = truncated
+		p.Sort()
+		for i := range p.steps {
+			step := &p.steps[i]
+			if p.Apply(step); step.New != nil && !step.Beats(truncated) {
+				tx.logLoss(t.Table, conflict.Loss{Kind: conflict.Truncate, Winner: conflict.Side{Version: truncated}, Loser: conflict.Side{Version: step.Version, Row: step.New}})
+			}
+		}
+	}
+	if lastRemoval.At != 0 {
+		if err := tx.mark(ctx, t, hashOfBagDelete, lastRemoval); err != nil {
+			return err
+		}
+	}
+	return tx.writePiles(ctx, t, piles)
+}
+
+func pileUp(t *table, steps []conflict.Step) (piles []*pile, lastRemoval conflict.Version) {
+	byRow := map[string]*pile{}
+	add := func(row change.Row, step conflict.Step) *pile {
+		literal := string(row.AppendLiteral(nil, t.Key))
+		p := byRow[literal]
+		if p == nil {
+			p = &pile{row: row, literal: literal}
+			byRow[literal], piles = p, append(piles, p)
+		}
+		p.steps = append(p.steps, step)
+		return p
+	}
+	for _, step := range steps {
+		removal, addition := step, step
+		removal.New, addition.Old = nil, nil
+		if step.Old != nil {
+			add(step.Old, removal).removals++
+			lastRemoval = greater(lastRemoval, step.Version)
+		}
+		if step.New != nil {
+			add(step.New, addition)
+		}
+	}
+	return piles, lastRemoval
+}
+
+// findEqualRows reads the oldest rows that equal each pile's. It compares text,
+// since some types have no equality.
+func (tx *Tx) findEqualRows(ctx context.Context, t *catalog.Table, piles []*pile) error {
+	if len(piles) == 0 {
+		return nil
+	}
+	most := 0
+	byRow := map[string]*pile{}
+	for _, p := range piles {
+		most, byRow[p.literal] = max(most, p.removals), p
+	}
+	rows, p := mapped(piles, func(p *pile) change.Row { return p.row }), tx.newParams(0)
+	literals := p.array(len(piles), func(i int) []byte { return []byte(piles[i].literal) })
+	// IS TRUE keeps the list a hashed subplan, whatever the planner thinks of its length.
+	sql := fmt.Sprintf(`SELECT place, xid, stamp, row_text FROM (
+			SELECT *, pg_catalog.row_number() OVER (PARTITION BY row_text ORDER BY at NULLS FIRST) AS n FROM (
+				SELECT %s, pg_catalog.pg_xact_commit_timestamp(t.xmin) AS at FROM ONLY %s t
+				WHERE %s (%s IN (SELECT pg_catalog.unnest(%s))) IS TRUE) equal) numbered
+		WHERE n <= %s`, storedSQL(t, t.Key), t.Name.SQL(), narrowSQL(t, p, rows), rowText(t, t.Key), literals, p.scalar(most+spareRows, "int8"))
+	found, err := tx.readStored(ctx, t, t.Key, sql, p)
+	if err == nil {
+		err = tx.date(ctx, t, found)
+	}
+	if err != nil {
+		return err
+	}
+	for _, s := range found {
+		if p := byRow[string(s.row.AppendLiteral(nil, t.Key))]; p != nil {
+			p.found = append(p.found, s)
+			p.Rows = append(p.Rows, conflict.Copy{Version: s.version, Ref: int64(len(p.found))})
+		}
+	}
+	return nil
+}
+
+// narrowingTypes are cheap to compare, and equal whenever their text is.
+var narrowingTypes = []string{"pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8", "pg_catalog.uuid", `pg_catalog."timestamp"`, "pg_catalog.timestamptz", "pg_catalog.text"}
+
+// narrowSQL returns a condition and an AND that spare most rows from being
+// printed, or "". For a few rows it can use an index.
+func narrowSQL(t *catalog.Table, p *params, rows []change.Row) string {
+	const indexUpTo = 16
+	for c, column := range t.Columns {
+		if !slices.Contains(narrowingTypes, column.Type) || slices.ContainsFunc(rows, func(r change.Row) bool { return r[c] == nil }) {
+			continue
+		}
+		name, values := ident.Quote(column.Name), p.array(len(rows), func(i int) []byte { return rows[i][c] })
+		list := fmt.Sprintf("SELECT pg_catalog.unnest(%s)::%s", values, column.Type)
+		if len(rows) <= indexUpTo {
+			return fmt.Sprintf("t.%s = ANY (ARRAY(%s)) AND", name, list)
+		}
+		return fmt.Sprintf("(t.%s IN (%s)) IS TRUE AND", name, list)
+	}
+	return ""
+}
+
+func (tx *Tx) findMisses(ctx context.Context, t *table, piles []*pile) error {
+	var n int
+	var miss conflict.Copy
+	var at time.Time
+	rows, _ := tx.conn.Query(ctx, `
+		SELECT s.n, m.* FROM unnest($2::text[]) WITH ORDINALITY s(literal, n),
+		LATERAL (SELECT id, committed_at, node_id FROM mm.misses WHERE rel = $1 AND row_hash = sha256(convert_to(s.literal, 'UTF8')) OFFSET 0) m`,
+		t.OID, mapped(piles, func(p *pile) string { return p.literal }))
+	_, err := pgx.ForEachRow(rows, []any{&n, &miss.Ref, &at, &miss.Version.Node}, func() error {
+		p := piles[n-1]
+		miss.Version.At = ident.TimestampOf(at)
+		p.Misses, p.missed = append(p.Misses, miss), append(p.missed, miss.Ref)
+		return nil
+	})
+	return err
+}
+
+// miss is a delete that found no equal row.
+type miss struct {
+	literal string
+	version conflict.Version
+}
+
+// writePiles makes the table and mm.misses what the piles' bags now are.
+func (tx *Tx) writePiles(ctx context.Context, t *table, piles []*pile) error {
+	var removed []*stored
+	var added []change.Row
+	var spent []int64
+	var misses []miss
+	for _, p := range piles {
+		for _, row := range p.Rows {
+			if row.Ref != 0 {
+				p.found[row.Ref-1] = nil
+				continue
+			}
+			added = append(added, p.row)
+			tx.record(t.Table, p.row, row.Version)
+		}
+		removed = append(removed, slices.DeleteFunc(p.found, func(s *stored) bool { return s == nil })...)
+		kept := map[int64]bool{}
+		for _, m := range p.Misses {
+			if kept[m.Ref] = true; m.Ref == 0 {
+				misses = append(misses, miss{p.literal, m.Version})
+			}
+		}
+		spent = append(spent, slices.DeleteFunc(p.missed, func(id int64) bool { return kept[id] })...)
+	}
+	if err := tx.remove(ctx, t.Table, removed); err != nil {
+		return err
+	}
+	if err := tx.insert(ctx, t.Table, added); err != nil {
+		return err
+	}
+	if len(spent) > 0 {
+		if _, err := tx.conn.Exec(ctx, `DELETE FROM mm.misses WHERE id = ANY ($1)`, spent); err != nil {
+			return err
+		}
+	}
+	return tx.storeMisses(ctx, t, misses)
+}
+
+func (tx *Tx) storeMisses(ctx context.Context, t *table, misses []miss) error {
+	if len(misses) == 0 {
+		return nil
+	}
+	_, err := tx.conn.Exec(ctx, `
+		INSERT INTO mm.misses (rel, row_hash, row_text, committed_at, node_id)
+		SELECT $1, sha256(convert_to(literal, 'UTF8')), literal, at, node
+		FROM unnest($2::text[], $3::timestamptz[], $4::integer[]) s(literal, at, node)`, t.OID,
+		mapped(misses, func(m miss) string { return m.literal }),
+		mapped(misses, func(m miss) time.Time { return m.version.At.Time() }),
+		mapped(misses, func(m miss) int64 { return int64(m.version.Node) }))
+	return err
+}

@@ -1,0 +1,145 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+)
+
+// incoming is a change that waits to be written with the others of its table.
+type incoming struct {
+	change *change.Change
+	txn    *change.Txn
+	// evicted is the version of an eviction, which is not its transaction's.
+	evicted *conflict.Version
+}
+
+func (tx *Tx) versionOf(txn *change.Txn) conflict.Version {
+	return conflict.Version{At: txn.CommittedAt, Node: tx.author}
+}
+
+// apply writes whole transactions, or the next part of a large one, and
+// journals them.
+func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
+	var events []*change.Txn
+	for _, txn := range txns {
+		if !txn.Whole() || slices.ContainsFunc(txn.Changes, func(c change.Change) bool { return !isPulse(&c) }) {
+			events = append(events, txn)
+			tx.cover(txn.CommittedAt)
+		}
+	}
+	last := txns[len(txns)-1]
+	if tx.entry.Number == 0 {
+		tx.uniform = len(events) == 1
+		tx.entry.Default = conflict.Version{At: tx.entry.Last, Node: tx.author}
+	}
+	if tx.source == conflict.Streamed {
+		tx.entry.Peer, tx.entry.Position = tx.author, max(last.Commit, last.End)
+	}
+
+	for _, txn := range txns {
+		for i := range txn.Changes {
+			if err := tx.take(ctx, txn, &txn.Changes[i]); err != nil {
+				return err
+			}
+		}
+	}
+	if err := tx.flush(ctx); err != nil {
+		return err
+	}
+	if last.End != 0 {
+		if err := tx.writeStaged(ctx); err != nil {
+			return err
+		}
+	}
+	if err := tx.sendConsequences(ctx); err != nil {
+		return err
+	}
+	return tx.appendPart(ctx, events)
+}
+
+func (tx *Tx) take(ctx context.Context, txn *change.Txn, c *change.Change) error {
+	c.Verdict = change.Applied
+	switch {
+	case c.Relation.Table == outbox:
+		return tx.receive(ctx, txn, c)
+	case c.Op == change.Truncate:
+		return tx.takeTruncate(ctx, txn, c)
+	}
+	tx.hold(incoming{change: c, txn: txn})
+	return nil
+}
+
+func (tx *Tx) hold(in incoming) {
+	o := tx.named(in.change.Relation.Table)
+	if len(o.incoming) == 0 {
+		tx.pending = append(tx.pending, o)
+	}
+	o.incoming = append(o.incoming, in)
+}
+
+// flush writes what is held. Tables go in the order in which the peer's
+// application first touched them, which is likely the local one's too.
+func (tx *Tx) flush(ctx context.Context) error {
+	pending := tx.pending
+	tx.pending = nil
+	if err := tx.open(ctx, pending...); err != nil {
+		return err
+	}
+	for _, o := range pending {
+		if err := tx.flushTable(ctx, o); err != nil {
+			return inTable(o.name, err)
+		}
+	}
+	return nil
+}
+
+// leftOut reports whether a transaction's changes to an opened table are to be dropped.
+func (o *opened) leftOut(txn *change.Txn) (bool, error) {
+	if o.table != nil && !o.Replicated {
+		return false, errors.New("it is not replicated on this node")
+	}
+	return o.table == nil || o.inCut != nil && o.inCut(txn), nil
+}
+
+func (tx *Tx) flushTable(ctx context.Context, o *opened) error {
+	steps := make([]conflict.Step, 0, len(o.incoming))
+	partial := false
+	for _, in := range o.incoming {
+		if out, err := o.leftOut(in.txn); err != nil {
+			return err
+		} else if out {
+			in.change.Verdict = change.LeftOut
+			continue
+		}
+		if err := o.expect(in.change.Relation, in.evicted != nil); err != nil {
+			return err
+		}
+		step := conflict.Step{
+			Version: tx.versionOf(in.txn), Source: tx.source, Verdict: &in.change.Verdict,
+			Old: o.reshape(in.change.Old), New: o.reshape(in.change.New),
+		}
+		if in.evicted != nil {
+			step.Version, step.Source = *in.evicted, conflict.Buried
+		}
+		partial = !in.txn.Whole() && in.evicted == nil
+		steps = append(steps, step)
+	}
+	o.incoming = o.incoming[:0]
+	switch {
+	case len(steps) == 0:
+		return nil
+	case o.KeyKind == catalog.NoKey:
+		return tx.writeBag(ctx, o.table, steps)
+	case o.KeyDeferrable && partial:
+		o.staged = true
+		return tx.stage(ctx, o.table, steps)
+	case o.KeyDeferrable:
+		steps = conflict.Net(steps, o.All)
+	}
+	return tx.writeKeyed(ctx, o.table, steps)
+}

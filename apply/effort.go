@@ -1,0 +1,66 @@
+package apply
+
+import (
+	"errors"
+	"time"
+
+	"pgmm/internal/pg"
+)
+
+// care is how much a transaction checks before it writes.
+type care int
+
+const (
+	// hopeful inserts without looking, and lets a constraint say otherwise.
+	hopeful care = iota
+	// cautious first reads the keys that it inserts.
+	cautious
+	// careful also looks for clashes on other constraints.
+	careful
+)
+
+const (
+	// A short wait means that in a deadlock we give up before the application
+	// is chosen. It grows, so that rows which are always busy get their turn.
+	firstLockWait = 20 * time.Millisecond
+	lastLockWait  = 1280 * time.Millisecond
+	// raceLimit is how often a careful attempt may be overtaken by a local
+	// write before the violation counts as permanent.
+	raceLimit = 8
+)
+
+// errRaced means that a local write came between our reading and writing.
+var errRaced = errors.New("a local write overtook the batch")
+
+// effort is what failed attempts at a batch have taught.
+type effort struct {
+	care      care
+	lockWaits int
+	races     int
+}
+
+func (e effort) lockWait() time.Duration {
+	return min(firstLockWait<<min(e.lockWaits, 10), lastLockWait)
+}
+
+func isLockWait(err error) bool {
+	code := pg.Code(err)
+	return code == pg.LockNotAvailable || code == pg.DeadlockDetected
+}
+
+// raise reports whether another attempt may succeed, and prepares for it.
+func (e *effort) raise(err error) bool {
+	switch code := pg.Code(err); {
+	case isLockWait(err):
+		e.lockWaits++
+	case errors.Is(err, errRaced):
+		e.care = max(e.care, cautious)
+	case code != pg.UniqueViolation && code != pg.ExclusionViolation:
+		return false
+	case e.care < careful:
+		e.care++
+	default:
+		e.races++
+	}
+	return e.races < raceLimit
+}

@@ -1,0 +1,139 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+// writeFast deletes and updates the rows that certainly lose without a
+// conflict. It returns the keys to insert unseen, and those still to be decided.
+func (tx *Tx) writeFast(ctx context.Context, t *table, keys []*keyed) (inserts, rest []*keyed, err error) {
+	if t.KeyKind != catalog.ExactKey || tx.effort.care == careful && len(t.Constraints) > 0 {
+		return nil, keys, nil
+	}
+	hopeful := tx.effort.care == hopeful && time.Now().After(t.cautiousUntil)
+	var deletes, updates []*keyed
+	for _, k := range keys {
+		if slices.ContainsFunc(k.steps, func(s conflict.Step) bool {
+			return s.Source != conflict.Streamed || len(t.Counters) > 0 && s.New == nil
+		}) {
+			rest = append(rest, k)
+			continue
+		}
+		k.outcome.Row, k.outcome.Version = k.last().New, k.last().Version
+		if len(t.Counters) > 0 {
+			// Applied to no row, the steps leave their sum in each counter.
+			if k.outcome, err = (conflict.Rules{Counters: t.Counters}).Resolve(conflict.State{}, k.steps); err != nil {
+				return nil, nil, err
+			}
+		}
+		switch old, row := k.first().Old, k.outcome.Row; {
+		case old == nil && row != nil && hopeful:
+			inserts = append(inserts, k)
+		case old != nil && row == nil:
+			deletes = append(deletes, k)
+		case old != nil && t.canUpdate(old, row, false):
+			updates = append(updates, k)
+		default:
+			rest = append(rest, k)
+		}
+	}
+
+	deleted, rest, err := tx.runGuarded(ctx, t, deletes, rest, func(*params) string {
+		return "DELETE FROM ONLY " + t.Name.SQL() + " t USING"
+	})
+	if err == nil {
+		err = tx.bury(ctx, t, mapped(deleted, func(k *keyed) tombstone { return tombstone{key: k.key(), version: k.outcome.Version} }))
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	updated, rest, err := tx.runGuarded(ctx, t, updates, rest, func(p *params) string {
+		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, updates, func(k *keyed) change.Row { return k.first().Old }, true) + " FROM"
+	})
+	for _, k := range updated {
+		tx.record(t.Table, k.outcome.Row, k.outcome.Version)
+	}
+	return inserts, rest, err
+}
+
+// runGuarded runs an UPDATE or DELETE on each key's row, if that is just what
+// the author saw and has a lesser version. The others are added to rest.
+//
+// The guard is in the WHERE clause, so it is checked again after a lock wait.
+// Going by ctid leaves the planner no join to get wrong.
+func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, head func(*params) string) (done, _ []*keyed, err error) {
+	if len(keys) == 0 {
+		return nil, rest, nil
+	}
+	p := tx.newParams(len(keys))
+	olds := mapped(keys, func(k *keyed) change.Row { return k.first().Old })
+	compared := slices.DeleteFunc(slices.Clone(t.All), func(c int) bool { return t.Columns[c].Counter })
+	verb, match, old, lesser := head(p), p.keyMatch(t.Table, "k", olds), p.literals(olds, compared), tx.lesserSQL(t, p)
+	sql := fmt.Sprintf(`%s (SELECT s.*, (SELECT k.ctid FROM ONLY %s k WHERE %s) AS place FROM %s OFFSET 0) s
+		WHERE t.ctid = s.place AND %s AND %s = %s RETURNING s.i::pg_catalog.text`,
+		verb, t.Name.SQL(), match, p.source(), lesser, rowText(t.Table, compared), old)
+	passed := make([]bool, len(keys))
+	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
+		i, err := rowNumber(values[0], p)
+		passed[i] = err == nil
+		return err
+	}); err != nil {
+		return nil, nil, err
+	}
+	done = make([]*keyed, 0, len(keys))
+	for i, k := range keys {
+		if passed[i] {
+			done = append(done, k)
+		} else {
+			rest = append(rest, k)
+		}
+	}
+	return done, rest, nil
+}
+
+// lesserSQL is the condition that the row t loses to every change in the batch:
+// it is stamped before them, or comes earlier in the same stream. A row with
+// counters may carry another node's version, so for it only the stamp counts.
+func (tx *Tx) lesserSQL(t *table, p *params) string {
+	before := "pg_catalog.pg_xact_commit_timestamp(t.xmin) < " + p.scalar(tx.entry.First, "timestamptz")
+	switch {
+	case len(t.Counters) > 0:
+		return before
+	case tx.origin.Kind != conflict.Stream:
+		return "(" + before + ") IS NOT FALSE"
+	}
+	return fmt.Sprintf(`((%s) IS NOT FALSE OR (pg_catalog.pg_xact_commit_timestamp_origin(t.xmin)).roident = %s
+		AND pg_catalog.pg_xact_commit_timestamp(t.xmin) > %s)`,
+		before, p.scalar(tx.originID, "oid"), p.scalar(tx.reusedUntil, "timestamptz"))
+}
+
+// assignments returns a SET list for the columns in which any key's outcome
+// differs from its row before. With adding, counters hold what to add.
+func assignments(t *table, p *params, keys []*keyed, before func(*keyed) change.Row, adding bool) string {
+	rows := mapped(keys, func(k *keyed) change.Row { return k.outcome.Row })
+	var sets []string
+	for c, column := range t.Columns {
+		name := ident.Quote(column.Name)
+		switch {
+		case adding && column.Counter:
+			sets = append(sets, fmt.Sprintf("%s = t.%s::pg_catalog.numeric + %s", name, name, p.typed(rows, c, "pg_catalog.numeric")))
+		case slices.ContainsFunc(keys, func(k *keyed) bool { return !change.SameValue(before(k)[c], k.outcome.Row[c]) }):
+			sets = append(sets, name+" = "+p.typed(rows, c, column.Type))
+		}
+	}
+	if len(sets) > 0 {
+		return strings.Join(sets, ", ")
+	}
+	// Even an update that changes nothing gives the row its version.
+	name := ident.Quote(t.Columns[slices.IndexFunc(t.Columns, func(c catalog.Column) bool { return !c.IdentityAlways })].Name)
+	return name + " = t." + name
+}

@@ -1,0 +1,168 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/pg"
+)
+
+// cautionLasts is how long a table's inserts look first after one has met a row.
+const cautionLasts = 10 * time.Second
+
+// writeKeyed applies steps to a table with a key. Rows are removed first and
+// added last, so that a unique value can pass from one to another.
+func (tx *Tx) writeKeyed(ctx context.Context, t *table, steps []conflict.Step) error {
+	keys, err := tx.fold(ctx, t, steps)
+	if err != nil {
+		return err
+	}
+	inserts, rest, err := tx.writeFast(ctx, t, keys)
+	if err != nil {
+		return err
+	}
+	decided, err := tx.decide(ctx, t, rest)
+	if err != nil {
+		return err
+	}
+	err = tx.insertKeys(ctx, t, inserts, decided)
+	if pgErr := (*pgconn.PgError)(nil); errors.Is(err, errRaced) ||
+		errors.As(err, &pgErr) && pgErr.Code == pg.UniqueViolation && pgErr.ConstraintName == t.KeyIndex {
+		t.cautiousUntil = time.Now().Add(cautionLasts)
+	}
+	return err
+}
+
+// decide locks and reads the keys, asks package conflict, and writes all but
+// the rows to insert, which it returns.
+func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*keyed, err error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	if err := tx.readStates(ctx, t, keys); err != nil {
+		return nil, err
+	}
+	settled, err := tx.Settled(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rules := conflict.Rules{Counters: t.Counters, Settled: settled}
+	seekClashes := tx.effort.care == careful && len(t.Constraints) > 0
+	var removed []*stored
+	var updates, buried []*keyed
+	for _, k := range keys {
+		if k.outcome, err = rules.Resolve(k.before, k.steps); err != nil {
+			return nil, err
+		}
+		for _, loss := range k.outcome.Losses {
+			tx.logLoss(t.Table, loss)
+		}
+		switch row := k.outcome.Row; {
+		case row == nil && k.outcome.Tombstone != k.before.Tombstone:
+			buried = append(buried, k)
+		case row == nil || !k.outcome.Changed:
+		case k.found != nil && t.canUpdate(k.found.row, row, seekClashes):
+			updates = append(updates, k)
+			continue
+		default:
+			inserts = append(inserts, k)
+		}
+		if k.found != nil && k.outcome.Changed {
+			removed = append(removed, k.found)
+		}
+	}
+	if err := tx.remove(ctx, t.Table, removed); err != nil {
+		return nil, err
+	}
+	if err := tx.bury(ctx, t, mapped(buried, func(k *keyed) tombstone {
+		return tombstone{key: k.key(), hash: k.hash, version: k.outcome.Tombstone, unswept: k.found == nil}
+	})); err != nil {
+		return nil, err
+	}
+	if err := tx.update(ctx, t, updates); err != nil || !seekClashes {
+		return inserts, err
+	}
+	return tx.evictClashes(ctx, t, inserts)
+}
+
+// canUpdate reports whether a row can be changed in place. If not, it is
+// deleted and inserted, which is also what lets unique values be swapped.
+func (t *table) canUpdate(from, to change.Row, seekClashes bool) bool {
+	for c, column := range t.Columns {
+		if (column.IdentityAlways || seekClashes && column.Constrained) && !change.SameValue(from[c], to[c]) {
+			return false
+		}
+	}
+	return slices.ContainsFunc(t.Columns, func(c catalog.Column) bool { return !c.IdentityAlways })
+}
+
+// readStates locks the keys' rows, and reads tombstones only afterwards, to
+// see those of a delete that it waited for.
+func (tx *Tx) readStates(ctx context.Context, t *table, keys []*keyed) error {
+	p := tx.newParams(len(keys))
+	match := p.keyMatch(t.Table, "t", mapped(keys, (*keyed).key))
+	sql := fmt.Sprintf("SELECT s.i::pg_catalog.text, r.* FROM %s, LATERAL (SELECT %s FROM ONLY %s t WHERE %s FOR NO KEY UPDATE) r",
+		p.source(), storedSQL(t.Table, t.All), t.Name.SQL(), match)
+	var found []*stored
+	if err := tx.readMatches(ctx, t.Table, sql, p, func(i int, row *stored) {
+		keys[i].found, found = row, append(found, row)
+	}); err != nil {
+		return err
+	}
+	if err := tx.date(ctx, t.Table, found); err != nil {
+		return err
+	}
+	// Under a row they matter only to a step that deletes it.
+	open := slices.DeleteFunc(slices.Clone(keys), func(k *keyed) bool {
+		return k.found != nil && !slices.ContainsFunc(k.steps, func(s conflict.Step) bool { return s.New == nil })
+	})
+	graves, err := tx.readTombstones(ctx, t, open)
+	if err != nil {
+		return err
+	}
+	for _, k := range keys {
+		k.before = conflict.State{Tombstone: graves.keys[k], Truncated: graves.truncated}
+		if k.found != nil {
+			k.before.Row, k.before.Version = k.found.row, k.found.version
+		}
+	}
+	return nil
+}
+
+// insertKeys inserts the rows that nobody looked for and those that were decided.
+// Tombstones are checked afterwards, as a local insert and delete can slip in before.
+func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed) error {
+	all := slices.Concat(unseen, decided)
+	if len(all) == 0 {
+		return nil
+	}
+	if err := tx.insert(ctx, t.Table, mapped(all, func(k *keyed) change.Row { return k.outcome.Row })); err != nil {
+		return err
+	}
+	graves, err := tx.readTombstones(ctx, t, all)
+	if err != nil {
+		return err
+	}
+	for _, k := range unseen {
+		if !k.first().Beats(graves.keys[k]) || !k.first().Beats(graves.truncated) {
+			return errRaced
+		}
+	}
+	for _, k := range decided {
+		if k.found == nil && k.before.Tombstone.Less(graves.keys[k]) {
+			return errRaced
+		}
+	}
+	for _, k := range all {
+		tx.record(t.Table, k.outcome.Row, k.outcome.Version)
+	}
+	return nil
+}

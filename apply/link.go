@@ -1,0 +1,119 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/conflict"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+	"pgmm/internal/schema"
+)
+
+// Config describes a link from its receiving end.
+type Config struct {
+	Link        ident.Link
+	PeerName    string
+	Local, Peer pg.DSN
+	Log         *slog.Logger
+}
+
+func (c Config) origin() journal.Origin {
+	return journal.Origin{Name: c.Link.Name(), Node: c.Link.From, Kind: conflict.Stream}
+}
+
+// Prepare creates the link's slot on the peer and notes in the journal where
+// it starts, unless the journal knows the link. Creating a slot waits for every
+// open transaction on the peer's server, so the caller must have none there.
+func Prepare(ctx context.Context, cfg Config) error {
+	local, err := pg.Connect(ctx, cfg.Local, "link", nil)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(local)
+	if _, err := journal.MapOrigin(ctx, local, cfg.origin()); err != nil {
+		return err
+	}
+	peer, err := connectPeer(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(peer)
+	_, err = position(ctx, cfg, local, peer)
+	return err
+}
+
+func connectPeer(ctx context.Context, cfg Config) (*pgx.Conn, error) {
+	peer, err := pg.Connect(ctx, cfg.Peer, "link", nil)
+	if err != nil {
+		return nil, &problem.Problem{
+			What: fmt.Sprintf("cannot reach the database of %q: %v", cfg.PeerName, err),
+			Fix:  "check that its PostgreSQL is running and that its --peer-dsn works from here; the link then resumes by itself",
+		}
+	}
+	id, _, err := schema.ReadIdentity(ctx, peer)
+	if err == nil && (id.Cluster != cfg.Link.Cluster || id.Node != cfg.Link.From) {
+		err = &problem.Problem{
+			What: fmt.Sprintf("the database at %s is not node %q", cfg.Peer, cfg.PeerName),
+			Fix:  fmt.Sprintf("give %q a --peer-dsn that reaches its own database from here", cfg.PeerName),
+		}
+	}
+	if err != nil {
+		pg.Close(peer)
+		return nil, err
+	}
+	return peer, nil
+}
+
+// position returns where the stream resumes, having checked that the slot can serve it from there.
+func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (ident.LSN, error) {
+	positions, err := journal.Positions(ctx, local)
+	if err != nil {
+		return 0, err
+	}
+	applied, known := positions[cfg.Link.From]
+	if !known {
+		if _, err := peer.Exec(ctx, `
+			SELECT pg_create_logical_replication_slot($1, 'pgoutput') WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)`,
+			cfg.Link.Name()); err != nil {
+			return 0, fmt.Errorf("create the slot %s on %q: %w", cfg.Link.Name(), cfg.PeerName, err)
+		}
+	}
+	var confirmed, end ident.LSN
+	var lost bool
+	err = peer.QueryRow(ctx, `
+		SELECT coalesce(confirmed_flush_lsn, '0/0')::text, pg_current_wal_insert_lsn()::text,
+		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
+		FROM pg_replication_slots s WHERE slot_name = $1`, cfg.Link.Name()).Scan(&confirmed, &end, &lost)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return 0, gap(cfg, "is gone: it was dropped, or that database was restored or failed over")
+	case err != nil:
+		return 0, err
+	case lost:
+		return 0, gap(cfg, "was invalidated, and the WAL that it kept is gone")
+	case confirmed == 0:
+		return 0, fmt.Errorf("the slot %s on %q is still being created", cfg.Link.Name(), cfg.PeerName)
+	case !known:
+		return confirmed, journal.Append(ctx, local, journal.Part{Peer: cfg.Link.From, Position: confirmed})
+	case confirmed > applied:
+		return 0, gap(cfg, fmt.Sprintf("is at %s and this node at %s: the slot was made again or read by another, or this database was restored", confirmed, applied))
+	case end < applied:
+		return 0, gap(cfg, fmt.Sprintf("ends at %s, before %s that this node has applied: that database was restored", end, applied))
+	}
+	return applied, nil
+}
+
+func gap(cfg Config, what string) error {
+	return &problem.Problem{
+		What: fmt.Sprintf("the slot %s on %q %s", cfg.Link.Name(), cfg.PeerName, what),
+		Why:  "changes may be missing, so the link stays stopped",
+		Fix:  "mmctl leave NAME --force for the node that was restored, else for this one; then join it again with an empty database",
+	}
+}

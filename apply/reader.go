@@ -1,0 +1,200 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+	"pgmm/internal/pg"
+)
+
+const (
+	// preparedLimit bounds the statements that one connection keeps prepared.
+	preparedLimit = 4000
+	// deferredRounds bounds how often deferred triggers may set off further ones.
+	deferredRounds = 20
+)
+
+// Reader runs statements on users' tables, with their owners' rights where a
+// user's code could run, and reads rows together with their versions.
+type Reader struct {
+	conn       *pgx.Conn
+	columnType uint32 // mm_private.column_values
+	paramType  uint32 // an array of those
+	params     params
+	prepared   map[string]*pgconn.StatementDescription
+	// restore is SQL that sets again what a scrub has reset.
+	restore string
+	// tainted means that a user's code has run since the last scrub.
+	tainted bool
+
+	cache journal.Cache
+	view  *view
+	// own is the open transaction if it writes, else 0.
+	own journal.XID
+}
+
+// view is what turns stamps into versions. It is read once in a transaction.
+type view struct {
+	remap   conflict.Remap
+	settled conflict.Version
+	recent  journal.XID
+}
+
+// NewReader reads through a connection from pg.Connect to a node's database.
+// Use it for one snapshot.
+func NewReader(ctx context.Context, conn *pgx.Conn) (*Reader, error) {
+	r := &Reader{conn: conn, prepared: map[string]*pgconn.StatementDescription{}}
+	err := conn.QueryRow(ctx, `SELECT oid, typarray FROM pg_type WHERE oid = 'mm_private.column_values'::regtype`).Scan(&r.columnType, &r.paramType)
+	return r, err
+}
+
+func (r *Reader) currentView(ctx context.Context) (_ *view, err error) {
+	if r.view != nil {
+		return r.view, nil
+	}
+	v := &view{recent: r.own}
+	if v.remap, err = journal.ReadRemap(ctx, r.conn); err != nil {
+		return nil, err
+	}
+	if v.settled.At, err = journal.Settled(ctx, r.conn); err != nil {
+		return nil, err
+	}
+	if v.recent == 0 {
+		if err := r.conn.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())`).Scan((*uint64)(&v.recent)); err != nil {
+			return nil, err
+		}
+	}
+	r.view = v
+	return v, nil
+}
+
+// Settled returns the version below which every node has every change.
+func (r *Reader) Settled(ctx context.Context) (conflict.Version, error) {
+	v, err := r.currentView(ctx)
+	if err != nil {
+		return conflict.Version{}, err
+	}
+	return v.settled, nil
+}
+
+// statement is SQL about one table, with so many result columns, all of them text.
+type statement struct {
+	sql     string
+	results int
+}
+
+// run executes a statement and passes each result row, valid only during the call, to each.
+func (r *Reader) run(ctx context.Context, t *catalog.Table, s statement, p *params, each func([][]byte) error) error {
+	if p.arrays == 0 {
+		p.scalar("", "text")
+	}
+	if !t.Direct {
+		if err := r.runAsOwner(ctx, t, s, p, each); err != nil {
+			return err
+		}
+		return r.fireDeferred(ctx, t, p)
+	}
+	description, known := r.prepared[s.sql]
+	if !known {
+		if len(r.prepared) >= preparedLimit {
+			if err := r.forgetPrepared(ctx); err != nil {
+				return err
+			}
+		}
+		var err error
+		if description, err = r.conn.PgConn().Prepare(ctx, "mm_"+strconv.Itoa(len(r.prepared)), s.sql, []uint32{r.paramType}); err != nil {
+			return err
+		}
+		r.prepared[s.sql] = description
+	}
+	return readRows(r.conn.PgConn().ExecPrepared(ctx, description.Name, [][]byte{p.encoded}, []int16{pgx.BinaryFormatCode}, nil), each)
+}
+
+func readRows(result *pgconn.ResultReader, each func([][]byte) error) (err error) {
+	for err == nil && result.NextRow() {
+		err = each(result.Values())
+	}
+	if _, closeErr := result.Close(); closeErr != nil {
+		return closeErr
+	}
+	return err
+}
+
+func (r *Reader) runAsOwner(ctx context.Context, t *catalog.Table, s statement, p *params, each func([][]byte) error) error {
+	columns := make([]string, max(s.results, 1))
+	for i := range columns {
+		columns[i] = fmt.Sprintf("c%d text", i)
+	}
+	call := fmt.Sprintf("SELECT * FROM mm_private.%s($1, $2, %t) AS r(%s)",
+		ident.Quote(fmt.Sprint("run_as_", t.Owner)), s.results > 0, strings.Join(columns, ", "))
+	result := r.conn.PgConn().ExecParams(ctx, call, [][]byte{[]byte(s.sql), p.encoded}, []uint32{0, r.paramType},
+		[]int16{pgx.TextFormatCode, pgx.BinaryFormatCode}, nil)
+	r.tainted = true
+	if err := readRows(result, each); err != nil {
+		return err
+	}
+	return r.scrub(ctx)
+}
+
+// scrub undoes what a user's code may have left in the session for us to run
+// with our own rights: settings, cursors held past commit, temporary objects
+// and prepared statements in place of ours.
+func (r *Reader) scrub(ctx context.Context) error {
+	sql := `CLOSE ALL; RESET ALL; DISCARD TEMP; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all();`
+	if pg.MajorVersion(r.conn.PgConn()) >= 17 {
+		sql += `SET transaction_timeout = 0;`
+	}
+	if err := r.forgetPrepared(ctx); err != nil {
+		return err
+	}
+	err := r.conn.PgConn().Exec(ctx, sql+r.restore).Close()
+	r.tainted = err != nil
+	return err
+}
+
+func (r *Reader) forgetPrepared(ctx context.Context) error {
+	clear(r.prepared)
+	return r.conn.DeallocateAll(ctx)
+}
+
+// fireDeferred fires deferred triggers with the owner's rights, as at commit
+// they would have ours. Each may defer more, but only by writing, so it goes on
+// until a round uses no command id.
+func (r *Reader) fireDeferred(ctx context.Context, t *catalog.Table, p *params) error {
+	if r.own == 0 {
+		return nil
+	}
+	var possible bool
+	if err := r.conn.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_trigger t WHERE tgdeferrable AND tgenabled IN ('A', 'R') AND NOT EXISTS (
+			SELECT FROM pg_index i WHERE t.tgfoid = 'unique_key_recheck'::regproc AND i.indexrelid = t.tgconstrindid AND i.indexprs IS NULL))`,
+		pgx.QueryExecModeExec).Scan(&possible); err != nil || !possible {
+		return err
+	}
+	last := -2
+	for range deferredRounds {
+		var command int
+		if err := r.conn.QueryRow(ctx, `INSERT INTO mm.staged (rel, sign, row_text) VALUES (0, 0, '') RETURNING cmin::text::integer`,
+			pgx.QueryExecModeExec).Scan(&command); err != nil {
+			return err
+		}
+		if command == last+1 {
+			_, err := r.conn.Exec(ctx, `DELETE FROM mm.staged WHERE rel = 0; SET CONSTRAINTS ALL DEFERRED`)
+			return err
+		}
+		last = command
+		if err := r.runAsOwner(ctx, t, statement{sql: "SET CONSTRAINTS ALL IMMEDIATE"}, p, nil); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("deferred triggers that fire for replicas still set off others after %d rounds", deferredRounds)
+}

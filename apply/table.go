@@ -1,0 +1,174 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+)
+
+// table is what a session remembers about a table.
+type table struct {
+	*catalog.Table
+	fingerprint string
+	// cautiousUntil is set after an insert met a row, as more are likely to.
+	cautiousUntil time.Time
+
+	// sources has, for each column, its index in relation, or -1. It is nil
+	// where the two are alike.
+	relation *change.Relation
+	sources  []int
+}
+
+// opened is a table in one transaction.
+type opened struct {
+	*table   // nil until it is opened, and for an excluded one
+	name     ident.Table
+	ready    bool
+	inCut    func(*change.Txn) bool
+	incoming []incoming
+	// staged means that rows of it wait in mm.staged.
+	staged bool
+}
+
+// tableError says which table an error is about.
+type tableError struct {
+	table ident.Table
+	err   error
+}
+
+func (e *tableError) Error() string { return fmt.Sprintf("table %s: %v", e.table, e.err) }
+func (e *tableError) Unwrap() error { return e.err }
+
+func inTable(name ident.Table, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &tableError{name, err}
+}
+
+func (tx *Tx) named(name ident.Table) *opened {
+	o := tx.opened[name]
+	if o == nil {
+		o = &opened{name: name}
+		tx.opened[name] = o
+	}
+	return o
+}
+
+// open locks tables against other workers and against DDL, and brings what we
+// know of them up to date.
+func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
+	tables = slices.DeleteFunc(slices.Clone(tables), func(o *opened) bool { return o.ready })
+	if len(tables) == 0 {
+		return nil
+	}
+	names := make([]string, len(tables))
+	for i, o := range tables {
+		names[i] = o.name.SQL()
+	}
+	type state struct {
+		Fingerprint   string
+		Excluded, Cut bool
+	}
+	rows, _ := tx.conn.Query(ctx, `SELECT * FROM mm_private.open_tables($1, $2)`, names, tx.effort.lockWait().Milliseconds())
+	states, err := pgx.CollectRows(rows, pgx.RowToStructByPos[state])
+	if err != nil {
+		return inTable(tables[0].name, err)
+	}
+	for i, o := range tables {
+		if o.ready, o.table, o.inCut = true, nil, nil; states[i].Excluded {
+			continue
+		}
+		if o.table, err = tx.describe(ctx, o.name, states[i].Fingerprint); err != nil {
+			return inTable(o.name, err)
+		}
+		if states[i].Cut && tx.author != 0 {
+			if o.inCut, err = journal.ReadCut(ctx, tx.conn, o.OID, tx.author); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (tx *Tx) describe(ctx context.Context, name ident.Table, fingerprint string) (*table, error) {
+	t := tx.tables[name]
+	if t == nil || t.fingerprint != fingerprint {
+		loaded, err := catalog.Load(ctx, tx.conn, name)
+		if errors.Is(err, catalog.ErrNoTable) {
+			return nil, errors.New("it does not exist on this node")
+		} else if err != nil {
+			return nil, err
+		}
+		t = &table{Table: loaded, fingerprint: fingerprint}
+		tx.tables[name] = t
+	}
+	if t.Direct {
+		return t, nil
+	}
+	_, err := tx.conn.Exec(ctx, `SELECT mm_private.runner($1)`, t.Owner)
+	return t, err
+}
+
+// openOne opens a table that has to be there.
+func (tx *Tx) openOne(ctx context.Context, name ident.Table) (*table, error) {
+	o := tx.named(name)
+	if err := tx.open(ctx, o); err != nil {
+		return nil, err
+	}
+	if o.table == nil {
+		return nil, inTable(name, errors.New("it is excluded from replication"))
+	}
+	return o.table, nil
+}
+
+// expect prepares reshape for rows of a relation. With keyOnly it may lack all
+// but the key.
+func (t *table) expect(relation *change.Relation, keyOnly bool) error {
+	if relation == t.relation {
+		return nil
+	}
+	sources, alike := make([]int, len(t.Columns)), len(t.Columns) == len(relation.Columns)
+	for i, column := range t.Columns {
+		sources[i] = i
+		if i >= len(relation.Columns) || relation.Columns[i] != column.Name {
+			sources[i], alike = slices.Index(relation.Columns, column.Name), false
+		}
+		if sources[i] < 0 && (!keyOnly || slices.Contains(t.Key, i)) {
+			return fmt.Errorf("the change lacks column %s, which the table has on this node", ident.Quote(column.Name))
+		}
+	}
+	for i, name := range relation.Columns {
+		generated := slices.ContainsFunc(t.Generated, func(c catalog.Column) bool { return c.Name == name })
+		if !alike && !generated && !slices.Contains(sources, i) {
+			return fmt.Errorf("the change has column %s, which the table lacks on this node", ident.Quote(name))
+		}
+	}
+	if t.relation, t.sources = relation, sources; alike {
+		t.sources = nil
+	}
+	return nil
+}
+
+// reshape returns a row of the expected relation with the table's columns.
+func (t *table) reshape(row change.Row) change.Row {
+	if row == nil || t.sources == nil {
+		return row
+	}
+	shaped := make(change.Row, len(t.sources))
+	for i, source := range t.sources {
+		if source >= 0 {
+			shaped[i] = row[source]
+		}
+	}
+	return shaped
+}

@@ -1,0 +1,226 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"pgmm/conflict"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/pgoutput"
+	"pgmm/internal/problem"
+	"pgmm/internal/schema"
+)
+
+const (
+	firstBackoff = 100 * time.Millisecond
+	lastBackoff  = 2 * time.Second
+)
+
+// State is what a link is doing.
+type State string
+
+// The states of a link.
+const (
+	Connecting State = "connecting"
+	Streaming  State = "streaming"
+	Waiting    State = "waiting" // for something that passes by itself
+	Stalled    State = "stalled" // it failed, and is being tried again
+)
+
+// Status is a link as its worker sees it.
+type Status struct {
+	State State
+	Since time.Time
+	// Problem says why it is waiting or stalled.
+	Problem *problem.Problem
+	// Position is how far the peer's stream is applied, and CaughtUpAt the commit
+	// time there of the last transaction, heartbeats included.
+	Position    ident.LSN
+	CaughtUpAt  time.Time
+	LastContact time.Time
+	// Transactions and Changes count what this worker has applied.
+	Transactions, Changes uint64
+}
+
+// Worker applies one link.
+type Worker struct {
+	cfg  Config
+	wake chan struct{}
+
+	mu     sync.Mutex
+	status Status
+	stream *pgoutput.Stream
+	// stuck is the transaction that cannot apply, and skip the request to set it aside.
+	stuck *diagnosis
+	skip  *skipRequest
+}
+
+// NewWorker makes a worker that has not started.
+func NewWorker(cfg Config) *Worker {
+	return &Worker{cfg: cfg, wake: make(chan struct{}, 1), status: Status{State: Connecting, Since: time.Now()}}
+}
+
+// Status may be called at any time.
+func (w *Worker) Status() Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stream != nil {
+		w.status.LastContact = w.stream.Heard()
+	}
+	return w.status
+}
+
+// Run applies the link until ctx ends, and reconnects after any failure.
+func (w *Worker) Run(ctx context.Context) {
+	a := &applier{author: w.cfg.Link.From, source: conflict.Streamed}
+	a.waiting = func(p *problem.Problem) { w.setState(Waiting, p) }
+	for backoff := firstBackoff; ; backoff = min(2*backoff, lastBackoff) {
+		before := w.Status().Position
+		err := w.connectAndStream(ctx, a)
+		if ctx.Err() != nil {
+			return
+		}
+		if w.Status().Position != before || errors.Is(err, errAgain) {
+			backoff = firstBackoff
+		}
+		// A backend of ours that is about to exit may hold the origin or the slot for a moment.
+		if !errors.Is(err, errAgain) && (pg.Code(err) != pg.ObjectInUse || backoff == lastBackoff) {
+			w.setState(Stalled, problem.From(err))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.wake:
+		case <-time.After(backoff):
+		}
+	}
+}
+
+func (w *Worker) setState(state State, why *problem.Problem) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.setStateLocked(state, why)
+}
+
+func (w *Worker) setStateLocked(state State, why *problem.Problem) {
+	before := w.status
+	w.status.State, w.status.Problem = state, why
+	if before.State != state {
+		w.status.Since = time.Now()
+	}
+	switch {
+	case why != nil && (before.State != state || state == Stalled && before.Problem.What != why.What):
+		w.cfg.Log.Warn("link "+string(state), "from", w.cfg.PeerName, "cause", why.What, "fix", why.Fix)
+	case before.State != state:
+		w.cfg.Log.Info("link "+string(state), "from", w.cfg.PeerName)
+	}
+}
+
+func (w *Worker) connectAndStream(ctx context.Context, a *applier) (err error) {
+	// Holding the origin proves that no earlier backend of ours can still commit.
+	if a.session, err = OpenSession(ctx, w.cfg.Local, w.cfg.origin()); err != nil {
+		return fmt.Errorf("connect to the local database: %w", err)
+	}
+	defer a.session.Close()
+	defer a.abandon(ctx)
+	stream, from, err := w.openStream(ctx, a.session)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	w.started(stream, from, a)
+	defer w.stopped()
+
+	for {
+		txns, err := stream.Next()
+		if err != nil {
+			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
+		}
+		var stuck *stuckError
+		if err := a.apply(ctx, txns); errors.As(err, &stuck) {
+			return w.diagnose(ctx, a, stuck)
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+func (w *Worker) openStream(ctx context.Context, s *Session) (*pgoutput.Stream, ident.LSN, error) {
+	peer, err := connectPeer(ctx, w.cfg)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer pg.Close(peer)
+	from, err := position(ctx, w.cfg, s.conn, peer)
+	if err != nil {
+		return nil, 0, err
+	}
+	// After a partition our former sender may not have noticed that we are gone.
+	if _, err := peer.Exec(ctx, `
+		SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots s JOIN pg_stat_replication r ON r.pid = s.active_pid
+		WHERE slot_name = $1`, w.cfg.Link.Name()); err != nil {
+		return nil, 0, err
+	}
+	stream, err := pgoutput.Open(ctx, w.cfg.Peer, w.cfg.Link.Name(), schema.Publications, from)
+	if err != nil {
+		return nil, 0, fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
+	}
+	return stream, from, nil
+}
+
+func (w *Worker) started(stream *pgoutput.Stream, from ident.LSN, a *applier) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stream, w.status.Position, a.skip = stream, from, w.skip
+	if w.stuck == nil && a.failingSince.IsZero() {
+		w.setStateLocked(Streaming, nil)
+	}
+	a.committed = func(ctx context.Context, txns []*change.Txn, flushed bool) error {
+		if flushed {
+			stream.Confirm(txns[len(txns)-1].End)
+		}
+		if err := a.session.tidyAfter(ctx, txns); err != nil {
+			return err
+		}
+		a.skip = w.advance(txns)
+		return nil
+	}
+}
+
+func (w *Worker) stopped() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.status.LastContact, w.stream = w.stream.Heard(), nil
+}
+
+// advance notes committed transactions, and returns the skip that is still due.
+func (w *Worker) advance(txns []*change.Txn) *skipRequest {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, txn := range txns {
+		w.status.Position = txn.End
+		if txn.CommittedAt != 0 {
+			w.status.CaughtUpAt = txn.CommittedAt.Time()
+		}
+		if len(txn.Changes) > 0 && messageKind(&txn.Changes[0]) == "" {
+			w.status.Transactions++
+			w.status.Changes += uint64(len(txn.Changes))
+		}
+	}
+	if w.stuck != nil && w.status.Position > w.stuck.commit {
+		w.stuck = nil
+	}
+	if w.skip != nil && w.status.Position > w.skip.commit {
+		close(w.skip.done)
+		w.skip = nil
+	}
+	if w.stuck == nil {
+		w.setStateLocked(Streaming, nil)
+	}
+	return w.skip
+}
