@@ -119,6 +119,9 @@ func (c Admit) apply(s *State) (ident.NodeID, error) {
 	if busy := s.Unsettled(); busy != nil && c.Member.Join != nil && !c.Member.Witness {
 		return 0, busy
 	}
+	if taken := s.turnTaken(); taken != nil && !c.Member.Witness {
+		return 0, taken
+	}
 	if len(current) >= MaxMembers {
 		return 0, &problem.Problem{What: fmt.Sprintf("the cluster has %d members, which is the limit", MaxMembers)}
 	}

@@ -75,6 +75,10 @@ func (c Depart) apply(s *State) (None, error) {
 	if err := s.mayRemove(m); err != nil {
 		return None{}, err
 	}
+	// What it is about to commit would miss the delivery of its last writes.
+	if turn := s.DDL.Turn; turn != nil && turn.Node == c.Node {
+		return None{}, s.turnTaken()
+	}
 	return Advance{c.Node, Leaving}.apply(s)
 }
 

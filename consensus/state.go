@@ -38,6 +38,8 @@ type State struct {
 	// Sequences are those for which a range was reserved, by key.
 	Sequences map[string]Sequence `json:"sequences,omitempty"`
 
+	DDL DDL `json:"ddl"`
+
 	// Receipts are the outcomes of the latest commands, oldest first.
 	Receipts []receipt `json:"receipts,omitempty"`
 }

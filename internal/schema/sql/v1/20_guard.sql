@@ -17,10 +17,12 @@ CREATE TABLE mm.closed (
 CREATE FUNCTION mm_private.rebuild_guard() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET mm.local_ddl = on AS $$
 DECLARE
-    refusal text := (SELECT format(
+    refusal text;
+BEGIN
+    LOCK TABLE mm.held IN EXCLUSIVE MODE; -- one rebuild at a time
+    refusal := (SELECT format(
         'IF NOT mm.is_applying() THEN RAISE read_only_sql_transaction USING MESSAGE = %L; END IF;', reason)
         FROM mm.closed);
-BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION mm.guard() RETURNS trigger LANGUAGE plpgsql AS %L',
-                   concat_ws(' ', 'BEGIN', refusal, 'RETURN NULL; END'));
+                   concat_ws(' ', 'BEGIN', refusal, mm_private.backstop(), 'RETURN NULL; END'));
 END $$;

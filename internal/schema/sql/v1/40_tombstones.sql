@@ -10,9 +10,13 @@ AS 'BEGIN RETURN key::text; END';
 CREATE FUNCTION mm_private.refuse_counter_removal(rel regclass) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF rel::oid = ANY ((mm_private.my_turn()).fenced || (mm_private.my_turn()).created) THEN
+        RETURN;
+    END IF;
     RAISE feature_not_supported USING
-        MESSAGE = format('table %s has counters, so its rows cannot be deleted or change their key', rel),
-        DETAIL = 'An increment on another node would bring the row back with a different sum.';
+        MESSAGE = format('table %s has counters, so its rows cannot be deleted or change their key without a fence', rel),
+        DETAIL = 'An increment on another node would bring the row back with a different sum.',
+        HINT = format('Begin the transaction with SELECT mm.fence(%L).', rel);
 END $$;
 
 CREATE FUNCTION mm_private.record_truncate() RETURNS trigger LANGUAGE plpgsql

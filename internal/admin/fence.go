@@ -1,0 +1,56 @@
+package admin
+
+import "pgmm/internal/ident"
+
+// Calls from the node that has the DDL turn to each data node, itself included.
+const (
+	FenceHold  Endpoint[FenceOrder, None]         = "fence-hold"
+	FenceDrain Endpoint[DrainRequest, DrainReply] = "fence-drain"
+	FenceLift  Endpoint[FenceOrder, None]         = "fence-lift"
+	DDLNeeds   Endpoint[Needs, Needs]             = "ddl-needs"
+)
+
+// FenceOrder names the tables whose writes a node is to hold.
+type FenceOrder struct {
+	Turn uint64 `json:"turn"`
+	// Epoch is the one that the turn's transaction would commit.
+	Epoch  uint64        `json:"epoch"`
+	Tables []ident.Table `json:"tables,omitempty"`
+	// Readers makes reads wait too, as they would be in the way of DDL.
+	Readers bool `json:"readers,omitempty"`
+	// Needed is false for a fence that the author can go on without.
+	Needed bool `json:"needed,omitempty"`
+	// AuthorXid and AuthorPID are set only in the order to the author's own node.
+	AuthorXid uint64 `json:"author_xid,omitempty"`
+	AuthorPID int32  `json:"author_pid,omitempty"`
+}
+
+// DrainRequest has a node wait a moment to pass barriers in its peers' streams.
+type DrainRequest struct {
+	Pass map[ident.NodeID]ident.LSN `json:"pass,omitempty"`
+	// Barrier asks for a barrier of the node's own, once it has passed those.
+	Barrier bool `json:"barrier,omitempty"`
+	// Unplug says that the drain is stuck, perhaps on a plug.
+	Unplug bool `json:"unplug,omitempty"`
+}
+
+// DrainReply has either the links that are still behind or the barrier.
+type DrainReply struct {
+	Behind  []LinkBehind `json:"behind,omitempty"`
+	Barrier ident.LSN    `json:"barrier,omitempty"`
+}
+
+// LinkBehind is a link into the node that answers.
+type LinkBehind struct {
+	From     ident.NodeID `json:"from"`
+	State    LinkState    `json:"state"`
+	Position ident.LSN    `json:"position"`
+}
+
+// Needs are things outside the database that DDL refers to. A node answers with those it lacks.
+type Needs struct {
+	Roles       []string `json:"roles,omitempty"`
+	Superusers  []string `json:"superusers,omitempty"`
+	Extensions  []string `json:"extensions,omitempty"`
+	Tablespaces []string `json:"tablespaces,omitempty"`
+}

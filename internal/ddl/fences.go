@@ -1,0 +1,153 @@
+package ddl
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/consensus"
+	"pgmm/internal/admin"
+	"pgmm/internal/fence"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+// blockedGrace lets a drain finish that has already passed what the author's locks hold up.
+const blockedGrace = 100 * time.Millisecond
+
+var errAuthorBlocks = refusal{&problem.Problem{
+	What: "this statement needs a fence, but locks that its transaction took earlier hold up other nodes' writes",
+	Why:  "a fence first applies every write that is in flight",
+	Fix:  "run the transaction again, beginning with SELECT mm.fence(...) on the tables that it changes",
+}, tryAgain}
+
+// Fenced runs step while no application on any node can write to the tables,
+// and every node has applied all that was written to them. Reads go on, and
+// workers' sessions can write. If this process dies, the fence is lifted once it is back.
+func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Table, step func(context.Context) error) error {
+	token := rand.Text()
+	s.tokens.Store(token, true)
+	defer func() {
+		s.tokens.Delete(token)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), majorityPatience)
+		defer cancel()
+		if _, err := s.endOwnTurn(ctx); err != nil {
+			s.nudge()
+		}
+	}()
+	for began, id := time.Now(), uint64(0); id == 0; {
+		var err error
+		if id, err = s.tryTurn(ctx, consensus.Turn{Token: token, Purpose: purpose}, time.Since(began)); err != nil {
+			return err
+		}
+		if !pause(ctx, firstLook) {
+			return ctx.Err()
+		}
+	}
+	names := make([]string, len(tables))
+	for i, table := range tables {
+		names[i] = table.SQL()
+	}
+	var rels []uint32
+	if err := s.DB.QueryRow(ctx, `SELECT $1::text[]::regclass[]::oid[]`, names).Scan(&rels); err != nil {
+		return err
+	}
+	if err := s.raise(ctx, rels, admin.FenceOrder{Needed: true}); err != nil {
+		return err
+	}
+	return step(ctx)
+}
+
+// grantFence fences tables for the transaction that has the turn.
+func (s *Service) grantFence(ctx context.Context, q question, needed, readers bool) error {
+	if turn := s.Group.State().DDL.Turn; turn == nil || turn.Node != s.Self || turn.Xid != q.xid {
+		return errors.New("this transaction does not have the DDL turn")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() { cancel(s.watchAuthor(ctx, q)) }()
+	err := s.raise(ctx, q.items[itemTable], admin.FenceOrder{Needed: needed, Readers: readers, AuthorXid: q.xid, AuthorPID: q.pid})
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// raise fences, for this node's turn, the tables that every node has committed
+// under these OIDs: the author may have renamed or dropped them since.
+func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrder) error {
+	state := s.Group.State()
+	if state.DDL.Turn == nil || state.DDL.Turn.Node != s.Self {
+		return errors.New("this node has lost the DDL turn")
+	}
+	order.Turn, order.Epoch = state.DDL.Turn.ID, state.DDL.Epoch+1
+	rows, _ := s.DB.Query(ctx, `
+		SELECT n.nspname, c.relname FROM unnest(mm_private.family($1)) WITH ORDINALITY f(rel, place)
+		JOIN pg_class c ON c.oid = f.rel JOIN pg_namespace n ON n.oid = c.relnamespace ORDER BY place`, rels)
+	var err error
+	if order.Tables, err = pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table]); err != nil || len(order.Tables) == 0 {
+		return err
+	}
+	cluster := s.cluster(state)
+	s.tried.Store(order.Turn)
+	if err = cluster.Raise(ctx, order); err == nil {
+		s.raised.Store(order.Turn)
+	} else if s.raised.Load() != order.Turn {
+		cluster.Lift(ctx, order.Turn)
+	}
+	return err
+}
+
+// watchAuthor returns when the fence is of no more use to its author.
+func (s *Service) watchAuthor(ctx context.Context, q question) error {
+	for began := time.Now(); pause(ctx, min(10*time.Millisecond+time.Since(began)/100, 50*time.Millisecond)); {
+		var waits, blocks bool
+		// Not under ctx, whose end would cost the pool a connection.
+		look, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerPatience)
+		err := s.DB.QueryRow(look, `
+			SELECT EXISTS (SELECT FROM pg_locks WHERE pid = $1 AND locktype = 'advisory' AND classid::bigint - $2 BETWEEN 1 AND 4),
+			       EXISTS (SELECT FROM pg_stat_get_activity(NULL)
+			               WHERE CASE WHEN wait_event_type = 'Lock' AND application_name LIKE 'pgmm %'
+			                           AND application_name NOT IN ('pgmm fence', 'pgmm ddl', 'pgmm node')
+			                          THEN $1 = ANY (pg_blocking_pids(pid)) END)`, q.pid, q.ticket).Scan(&waits, &blocks)
+		cancel()
+		switch {
+		case err != nil:
+			continue
+		case !waits:
+			return errors.New("the statement was cancelled")
+		case blocks:
+			pause(ctx, blockedGrace)
+			return errAuthorBlocks
+		}
+	}
+	return nil
+}
+
+func (s *Service) cluster(state *consensus.State) fence.Cluster {
+	cluster := fence.Cluster{Client: s.Client, Self: s.Self}
+	for _, m := range state.DataNodes() {
+		cluster.Nodes = append(cluster.Nodes, fence.Node{ID: m.ID, Name: m.Name, Address: m.Address})
+	}
+	return cluster
+}
+
+// Hold answers admin.FenceHold.
+func (s *Service) Hold(ctx context.Context, order admin.FenceOrder) (admin.None, error) {
+	defer s.nudge()
+	return admin.None{}, s.holder.Hold(ctx, order)
+}
+
+// Drain answers admin.FenceDrain.
+func (s *Service) Drain(ctx context.Context, request admin.DrainRequest) (admin.DrainReply, error) {
+	return s.holder.Drain(ctx, s.Self, s.Links, request)
+}
+
+// Lift answers admin.FenceLift.
+func (s *Service) Lift(ctx context.Context, order admin.FenceOrder) (admin.None, error) {
+	_, err := s.holder.Lift(ctx, func(turn, _, _ uint64) bool { return turn == order.Turn })
+	return admin.None{}, err
+}

@@ -1,0 +1,54 @@
+package fence
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+)
+
+// Links is a node's streams, as a fence needs them.
+type Links interface {
+	// Barrier sends all that the node owes its peers, and returns a position after it.
+	Barrier(ctx context.Context) (ident.LSN, error)
+	// From returns the state of the link from a peer, and how far it has applied.
+	From(peer ident.NodeID) (admin.LinkState, ident.LSN)
+}
+
+// Drain answers admin.FenceDrain on the node self.
+func (h *Holder) Drain(ctx context.Context, self ident.NodeID, links Links, request admin.DrainRequest) (admin.DrainReply, error) {
+	if request.Unplug {
+		h.Unplug()
+	}
+	for began := time.Now(); ; {
+		var behind []admin.LinkBehind
+		paused := false
+		for peer, barrier := range request.Pass {
+			if peer == self {
+				continue
+			}
+			if state, position := links.From(peer); position < barrier {
+				behind = append(behind, admin.LinkBehind{From: peer, State: state, Position: position})
+				paused = paused || state == admin.LinkPaused
+			}
+		}
+		if len(behind) == 0 {
+			break
+		}
+		if paused || time.Since(began) > drainMoment {
+			slices.SortFunc(behind, func(a, b admin.LinkBehind) int { return cmp.Compare(a.From, b.From) })
+			return admin.DrainReply{Behind: behind}, nil
+		}
+		if !pause(ctx, time.Millisecond) {
+			return admin.DrainReply{}, ctx.Err()
+		}
+	}
+	if !request.Barrier {
+		return admin.DrainReply{}, nil
+	}
+	barrier, err := links.Barrier(ctx)
+	return admin.DrainReply{Barrier: barrier}, err
+}

@@ -1,0 +1,159 @@
+package fence
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgmm/internal/pg"
+)
+
+const (
+	// maxPlugs bounds the connections of a fence, two for each plug. Tables
+	// beyond it have the backstop alone.
+	maxPlugs = 8
+	// plugLife is kept by the server, so it holds when mmnode hangs.
+	plugLife = 30 * time.Second
+	// lockMomentMS is how long an anchor waits for its lock, and a nudge for writers.
+	lockMomentMS = 4
+)
+
+// plugs are the connections that make one fence's writers wait.
+type plugs struct {
+	pool *pgxpool.Pool
+	// control holds the pass, so that anchors wait even when no worker runs.
+	control *pgxpool.Conn
+	tables  map[uint32]bool
+	conns   []*pgxpool.Conn
+	waiting sync.WaitGroup
+	left    atomic.Int32
+}
+
+func newPlugs(ctx context.Context, pool *pgxpool.Pool) (*plugs, error) {
+	control, err := pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := &plugs{pool: pool, control: control, tables: map[uint32]bool{}}
+	if _, err := control.Exec(ctx, `SELECT pg_try_advisory_lock_shared(mm_private.pass())`); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// add plugs a table if it can. It cannot when connections are short, or when
+// the table is locked against writers anyway.
+func (p *plugs) add(ctx context.Context, table uint32, readers bool) {
+	if p.tables[table] || len(p.tables) >= maxPlugs {
+		return
+	}
+	anchor, err := p.pool.Acquire(ctx)
+	if err != nil {
+		return
+	}
+	plug, err := p.pool.Acquire(ctx)
+	if err != nil {
+		anchor.Release()
+		return
+	}
+	var name string
+	var anchored bool
+	if _, err = anchor.Exec(ctx, `BEGIN`); err == nil {
+		err = anchor.QueryRow(ctx, `
+			SELECT name, mm_private.wait_for(format('LOCK TABLE ONLY %s IN ROW SHARE MODE', name), $2)
+			FROM mm_private.name_of($1) name`, table, lockMomentMS).Scan(&name, &anchored)
+	}
+	if err != nil || !anchored {
+		_, _ = anchor.Exec(ctx, `ROLLBACK`) // the pool drops a connection that is still in a transaction
+		anchor.Release()
+		plug.Release()
+		return
+	}
+	mode := "EXCLUSIVE"
+	if readers {
+		mode = "ACCESS EXCLUSIVE"
+	}
+	p.tables[table] = true
+	p.park(anchor, `SELECT pg_advisory_xact_lock(mm_private.pass())`, "; ROLLBACK")
+	p.awaitWaiting(ctx, anchor)
+	p.park(plug, fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE", name, mode), "")
+	p.awaitWaiting(ctx, plug)
+}
+
+// park leaves a connection waiting for a lock. A backend that waits does not
+// notice a closed socket, so only a cancel ends the wait early, not a context.
+func (p *plugs) park(conn *pgxpool.Conn, statement, then string) {
+	p.conns = append(p.conns, conn)
+	p.left.Add(1)
+	p.waiting.Go(func() {
+		defer p.left.Add(-1)
+		ctx, cancel := context.WithTimeout(context.Background(), plugLife+time.Second)
+		defer cancel()
+		sql := fmt.Sprintf("SELECT mm_private.wait_for(%s, %d)%s", pg.Literal(statement), plugLife.Milliseconds(), then)
+		_ = conn.Conn().PgConn().Exec(ctx, sql).Close() // however it ends, the backstop remains
+	})
+}
+
+func (p *plugs) awaitWaiting(ctx context.Context, conn *pgxpool.Conn) {
+	for range 100 {
+		var waits bool
+		err := p.control.QueryRow(ctx, `SELECT pg_blocking_pids($1) <> '{}'`, conn.Conn().PgConn().PID()).Scan(&waits)
+		if err != nil || waits || !pause(ctx, 500*time.Microsecond) {
+			return
+		}
+	}
+}
+
+// nudge waits a moment for a table's writers, which lets them pass the plugs.
+func (p *plugs) nudge(ctx context.Context, table uint32) error {
+	_, err := p.control.Exec(ctx, `SELECT mm_private.lock_past_plugs($1, 'SHARE', $2)`, table, lockMomentMS)
+	return err
+}
+
+func (p *plugs) pids() []uint32 {
+	pids := make([]uint32, len(p.conns))
+	for i, conn := range p.conns {
+		pids[i] = conn.Conn().PgConn().PID()
+	}
+	return pids
+}
+
+// close lets the waiting statements go on.
+func (p *plugs) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	pids := p.pids()
+	for p.left.Load() > 0 {
+		_, err := p.pool.Exec(ctx, `
+			SELECT pg_cancel_backend(pid) FROM mm_private.backends('fence') pid
+			WHERE pid = ANY ($1::int[]) AND pg_blocking_pids(pid) <> '{}'`, pids)
+		if err != nil || !pause(ctx, time.Millisecond) {
+			break
+		}
+	}
+	if _, err := p.control.Exec(ctx, `SELECT pg_advisory_unlock_all()`); err != nil {
+		pg.Close(p.control.Conn())
+	}
+	p.control.Release()
+	go func() {
+		p.waiting.Wait()
+		for _, conn := range p.conns {
+			conn.Release()
+		}
+	}()
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,169 @@
+package fence
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+const (
+	// drainMoment is how long one call waits for a node's links.
+	drainMoment = 250 * time.Millisecond
+	// answerPatience is how long a node or a link may be away.
+	answerPatience = 3 * time.Second
+	// unplugAfter is how long a link may stand still behind plugs. A worker
+	// cannot pass one to apply a TRUNCATE, or if it got no pass.
+	unplugAfter = 2 * time.Second
+	// Links get this long to catch up, for a fence that is needed and one that is not.
+	neededPatience = time.Minute
+	easyPatience   = 4 * time.Second
+)
+
+// Node is a data node as the node with the turn calls it.
+type Node struct {
+	ID      ident.NodeID
+	Name    string
+	Address string
+}
+
+// Cluster is the nodes of a fence.
+type Cluster struct {
+	Client *admin.Client
+	Self   ident.NodeID
+	Nodes  []Node
+}
+
+// Raise returns once every node holds the order's tables, and has applied all
+// that was written to them anywhere. After an error some nodes may still hold them.
+func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
+	// Writers are not held while a node is away or a backlog is applied.
+	if err := c.drain(ctx, order, 1, false); err != nil {
+		return err
+	}
+	err := c.each(ctx, func(ctx context.Context, node Node) error {
+		order := order
+		if node.ID != c.Self {
+			order.AuthorXid, order.AuthorPID = 0, 0
+		}
+		ctx, cancel := context.WithTimeout(ctx, holdPatience+answerPatience)
+		defer cancel()
+		_, err := admin.FenceHold.Call(ctx, c.Client, node.Address, order)
+		return blame(node, err)
+	})
+	if err != nil {
+		return err
+	}
+	// The second round carries what the first one's conflicts gave rise to.
+	return c.drain(ctx, order, 2, true)
+}
+
+// Lift tells the nodes that a turn has no more use for its fence. One that does
+// not hear of it learns it from raft.
+func (c Cluster) Lift(ctx context.Context, turn uint64) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = c.each(ctx, func(ctx context.Context, node Node) error {
+		_, _ = admin.FenceLift.Call(ctx, c.Client, node.Address, admin.FenceOrder{Turn: turn})
+		return nil
+	})
+}
+
+// drain has every node pass a barrier of every other, some rounds over.
+func (c Cluster) drain(ctx context.Context, order admin.FenceOrder, rounds int, plugged bool) error {
+	var barriers map[ident.NodeID]ident.LSN
+	for round := 0; round <= rounds; round++ {
+		request := admin.DrainRequest{Pass: barriers, Barrier: round < rounds}
+		var mu sync.Mutex
+		next := map[ident.NodeID]ident.LSN{}
+		err := c.each(ctx, func(ctx context.Context, node Node) error {
+			barrier, err := c.pass(ctx, node, request, order.Needed, plugged)
+			mu.Lock()
+			defer mu.Unlock()
+			next[node.ID] = barrier
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		barriers = next
+	}
+	return nil
+}
+
+func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest, needed, plugged bool) (ident.LSN, error) {
+	patience := easyPatience
+	if needed {
+		patience = neededPatience
+	}
+	began, moved := time.Now(), time.Now()
+	var before []admin.LinkBehind
+	for {
+		call, cancel := context.WithTimeout(ctx, answerPatience)
+		reply, err := admin.FenceDrain.Call(call, c.Client, node.Address, request)
+		cancel()
+		if err != nil || len(reply.Behind) == 0 {
+			return reply.Barrier, blame(node, err)
+		}
+		if !slices.EqualFunc(before, reply.Behind, func(a, b admin.LinkBehind) bool { return a.Position == b.Position }) {
+			before, moved = reply.Behind, time.Now()
+		}
+		for _, link := range reply.Behind {
+			away := link.State == admin.LinkPaused ||
+				link.State != admin.LinkStreaming && (time.Since(moved) > answerPatience || !needed && link.State == admin.LinkStalled)
+			if away || time.Since(began) > patience {
+				return 0, c.behind(node, link)
+			}
+		}
+		request.Unplug = plugged && time.Since(moved) > unplugAfter
+	}
+}
+
+func (c Cluster) each(ctx context.Context, do func(context.Context, Node) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, node := range c.Nodes {
+		group.Go(func() error { return do(ctx, node) })
+	}
+	return group.Wait()
+}
+
+const needsAll = "a fence needs every node, so that no write to the table is left behind"
+
+func blame(node Node, err error) error {
+	var silent *admin.NoAnswerError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &silent):
+		return &problem.Problem{
+			What: fmt.Sprintf("node %q does not answer", node.Name),
+			Why:  needsAll,
+			Fix:  fmt.Sprintf("start it again, or remove it with `mmctl leave %s --force`", node.Name),
+		}
+	}
+	p := *problem.From(err)
+	p.What = fmt.Sprintf("on node %q, %s", node.Name, p.What)
+	return &p
+}
+
+func (c Cluster) behind(node Node, link admin.LinkBehind) error {
+	from := fmt.Sprint(link.From)
+	if i := slices.IndexFunc(c.Nodes, func(n Node) bool { return n.ID == link.From }); i >= 0 {
+		from = c.Nodes[i].Name
+	}
+	state, fix := string(link.State), "see `mmctl status`, and try again when it has caught up"
+	if link.State == admin.LinkPaused {
+		fix = fmt.Sprintf("mmctl --node %s resume --from %s", node.Address, from)
+	} else if link.State == admin.LinkStreaming {
+		state = "too far behind"
+	}
+	return &problem.Problem{What: fmt.Sprintf("the link from node %q to node %q is %s", from, node.Name, state), Why: needsAll, Fix: fix}
+}
