@@ -2,9 +2,9 @@ package transport
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/tls"
 	"net"
-	"net/http"
 	"time"
 )
 
@@ -27,25 +27,29 @@ var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interv
 
 // Dial connects to a node. With a wrong secret the error wraps ErrWrongSecret.
 func (k *Keys) Dial(ctx context.Context, address string, protocol Protocol) (net.Conn, error) {
+	ring := k.ring.Load()
 	dialer := tls.Dialer{
 		NetDialer: &net.Dialer{Timeout: handshakeTimeout, KeepAliveConfig: keepAlive},
-		Config:    k.config(protocol),
+		Config:    ring.config(protocol),
 	}
-	return dialer.DialContext(ctx, "tcp", address)
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return &dialedConn{Conn: conn, keys: k, shown: ring.accepted[0]}, nil
 }
 
-// HTTPClient returns a client for the admin API. Its URLs read
-// http://HOST:PORT/..., since TLS lies below HTTP. It uses no proxy, follows no
-// redirect and has no timeout of its own.
-func (k *Keys) HTTPClient() *http.Client {
-	return &http.Client{
-		Transport: &http.Transport{
-			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-				return k.Dial(ctx, address, Admin)
-			},
-			MaxIdleConnsPerHost: 4,
-			IdleConnTimeout:     30 * time.Second,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+// dialedConn sends nothing once the secret it showed is being retired, so that
+// its user dials again before the other end would drop a request.
+type dialedConn struct {
+	net.Conn
+	keys  *Keys
+	shown ed25519.PublicKey
+}
+
+func (c *dialedConn) Write(p []byte) (int, error) {
+	if !c.shown.Equal(c.keys.ring.Load().accepted[0]) {
+		return 0, ErrWrongSecret
 	}
+	return c.Conn.Write(p)
 }

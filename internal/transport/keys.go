@@ -45,7 +45,7 @@ func NewKeys(secrets ...Secret) (*Keys, error) {
 	return keys, nil
 }
 
-// Replace changes the secrets for connections made from now on.
+// Replace changes the secrets. A connection made with a dropped one ends at its next use.
 func (k *Keys) Replace(secrets ...Secret) error {
 	if err := checkSecrets(secrets); err != nil {
 		return err
@@ -78,14 +78,13 @@ func certificate(key ed25519.PrivateKey) (tls.Certificate, error) {
 }
 
 // config serves both ends of one connection.
-func (k *Keys) config(protocols ...Protocol) *tls.Config {
-	ring := k.ring.Load()
+func (r *keyRing) config(protocols ...Protocol) *tls.Config {
 	cfg := &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{ring.own},
+		Certificates:           []tls.Certificate{r.own},
 		ClientAuth:             tls.RequireAnyClientCert,
 		InsecureSkipVerify:     true, //nolint:gosec // there is no chain to check: VerifyConnection pins the key
-		VerifyConnection:       func(state tls.ConnectionState) error { return ring.verify(state) },
+		VerifyConnection:       r.verify,
 		SessionTicketsDisabled: true,
 	}
 	for _, p := range protocols {

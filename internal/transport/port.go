@@ -98,7 +98,7 @@ func (p *Port) accept(ctx context.Context) {
 func (p *Port) admit(ctx context.Context, raw net.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	secure := tls.Server(raw, p.keys.config(protocols...))
+	secure := tls.Server(raw, p.keys.ring.Load().config(protocols...))
 	err := secure.HandshakeContext(ctx)
 	<-p.handshakes
 	target := p.listeners[Protocol(secure.ConnectionState().NegotiatedProtocol)]
@@ -116,7 +116,7 @@ func (p *Port) admit(ctx context.Context, raw net.Conn) {
 		_ = raw.Close()
 		return
 	}
-	conn := &countedConn{Conn: secure, release: sync.OnceFunc(func() { <-p.connections })}
+	conn := &acceptedConn{Conn: secure, keys: p.keys, state: secure.ConnectionState(), release: sync.OnceFunc(func() { <-p.connections })}
 	select {
 	case target.conns <- conn:
 	case <-ctx.Done():
@@ -143,12 +143,23 @@ func take(tokens chan<- struct{}) bool {
 	}
 }
 
-type countedConn struct {
+type acceptedConn struct {
 	net.Conn
+	keys    *Keys
+	state   tls.ConnectionState
 	release func()
 }
 
-func (c *countedConn) Close() error {
+// Read hears no more from a client whose secret has since been dropped.
+func (c *acceptedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if refusal := c.keys.ring.Load().verify(c.state); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
+}
+
+func (c *acceptedConn) Close() error {
 	c.release()
 	return c.Conn.Close()
 }

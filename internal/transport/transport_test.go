@@ -68,14 +68,29 @@ func TestOnePortCarriesEachProtocol(t *testing.T) {
 	if got, err := readAll(keys.Dial(t.Context(), address, Raft)); got != "raft" {
 		t.Fatalf("raft connection read %q, %v", got, err)
 	}
-	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/", nil)
-	response, err := keys.HTTPClient().Do(request)
+	conn, err := keys.Dial(t.Context(), address, Admin)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer response.Body.Close()
-	if got, _ := io.ReadAll(response.Body); string(got) != "admin" {
+	if got := get(conn); !strings.HasSuffix(got, "admin") {
 		t.Fatalf("admin request read %q", got)
+	}
+}
+
+func get(conn net.Conn) string {
+	_, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
+	got, _ := readAll(conn, err)
+	return got
+}
+
+func TestADroppedSecretEndsItsConnections(t *testing.T) {
+	server := mustKeys(t, oldSecret)
+	conn, err := mustKeys(t, oldSecret).Dial(t.Context(), serve(t, server), Admin)
+	if err := errors.Join(err, server.Replace(newSecret)); err != nil {
+		t.Fatal(err)
+	}
+	if got := get(conn); strings.Contains(got, "admin") {
+		t.Fatalf("the old secret read %q", got)
 	}
 }
 
@@ -88,16 +103,16 @@ func TestWrongSecretGetsNothing(t *testing.T) {
 	if got, err := readAll(mustKeys(t, newSecret, oldSecret).Dial(t.Context(), address, Raft)); got != "" || err == nil {
 		t.Errorf("wrong key read %q, %v", got, err)
 	}
-	anonymous := tls.Dialer{Config: mustKeys(t, oldSecret).config(Raft)}
+	anonymous := tls.Dialer{Config: mustKeys(t, oldSecret).ring.Load().config(Raft)}
 	anonymous.Config.Certificates = nil
 	if got, err := readAll(anonymous.DialContext(t.Context(), "tcp", address)); got != "" || err == nil {
 		t.Errorf("no certificate read %q, %v", got, err)
 	}
 	plain, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", address)
-	if err == nil {
-		_, _ = io.WriteString(plain, "GET / HTTP/1.0\r\n\r\n")
+	if err != nil {
+		t.Fatal(err)
 	}
-	if got, _ := readAll(plain, err); strings.Contains(got, "admin") {
+	if got := get(plain); strings.Contains(got, "admin") {
 		t.Errorf("plain HTTP read %q", got)
 	}
 }
