@@ -46,9 +46,13 @@ func (n *node) checkAtStart(ctx context.Context) error {
 }
 
 func (n *node) checkDatabase(ctx context.Context, conn *pgx.Conn) error {
-	if err := checkIdentity(ctx, conn, n.folder.read()); err != nil {
+	if err := checkUnheld(ctx, conn); err != nil {
 		return err
 	}
+	return checkIdentity(ctx, conn, n.folder.read())
+}
+
+func checkUnheld(ctx context.Context, conn *pgx.Conn) error {
 	for deadline := time.Now().Add(holderGrace); ; {
 		var from string
 		err := conn.QueryRow(ctx, `
@@ -107,6 +111,12 @@ func (m *member) attach(ctx context.Context) error {
 	if err := m.install(ctx, conn, m.identity()); err != nil {
 		return err
 	}
+	if err := m.checkClockSinceLastRun(ctx, conn); err != nil {
+		return err
+	}
+	if err := m.tick(ctx, conn); err != nil {
+		return err
+	}
 	m.db.Reset() // its connections may be to a server that has gone
 	m.troubles.set(attachTask, nil)
 	m.log.Info("attached to the database")
@@ -138,7 +148,10 @@ func (n *node) install(ctx context.Context, db pg.DB, id schema.Identity) error 
 	if err != nil {
 		return err
 	}
-	return n.folder.update(func(r *record) { r.Database = &found })
+	if _, err := db.Exec(ctx, `UPDATE mm.ticks SET tick = 0`); err != nil {
+		return err
+	}
+	return n.folder.update(func(r *record) { r.Database, r.Tick = &found, 0 })
 }
 
 // awaitDatabase returns once the member holds its database, with our schema in it.

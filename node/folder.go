@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+	"time"
 
 	"pgmm/internal/durable"
 	"pgmm/internal/ident"
@@ -34,7 +35,11 @@ type record struct {
 	Node ident.NodeID `json:"node,omitempty"`
 	// Database is set once our schema is installed there.
 	Database *fingerprint `json:"database,omitempty"`
-	Paused   pauses       `json:"paused,omitzero"`
+	// Tick is the last that was committed to the database; see keepTicking.
+	Tick int64 `json:"tick,omitempty"`
+	// ClockPeak is the time from which the server's clock stepped back, until a verify has passed.
+	ClockPeak time.Time `json:"clock_peak,omitzero"`
+	Paused    pauses    `json:"paused,omitzero"`
 }
 
 // folder is the data folder, locked against other processes.

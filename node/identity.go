@@ -4,10 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
+)
+
+const (
+	tickInterval = 10 * time.Second
+	tickTask     = "record that the database is current"
 )
 
 // fingerprint tells a database from a copy of it, which has the same rows in
@@ -43,6 +49,53 @@ func checkIdentity(ctx context.Context, db pg.DB, r record) error {
 	}
 	if p := mismatch(r, id, found); p != nil {
 		return wrongDatabase{p}
+	}
+	if r.Node == 0 || r.Database == nil {
+		return nil
+	}
+	return checkTick(ctx, db, r)
+}
+
+// keepTicking counts in the database and then in the data folder. A backup of
+// files has the right fingerprint, but puts one of the two counts back.
+func (m *member) keepTicking(ctx context.Context) {
+	defer m.troubles.set(tickTask, nil)
+	for sleep(ctx, tickInterval) {
+		m.noteOutcome(ctx, tickTask, m.tick(ctx, m.db))
+	}
+}
+
+func (m *member) tick(ctx context.Context, db pg.DB) error {
+	tick := m.folder.read().Tick + 1
+	// The pool could reach a restored server before the attachment has ended.
+	tag, err := db.Exec(ctx, `UPDATE mm.ticks SET tick = $1, ticked_at = clock_timestamp() WHERE $1::bigint - tick IN (0, 1)`, tick)
+	if err != nil || tag.RowsAffected() == 0 {
+		return err
+	}
+	return m.folder.update(func(r *record) { r.Tick = tick })
+}
+
+func checkTick(ctx context.Context, db pg.DB, r record) error {
+	var (
+		tick int64
+		at   time.Time
+	)
+	if err := db.QueryRow(ctx, `SELECT tick, ticked_at FROM mm.ticks`).Scan(&tick, &at); err != nil {
+		return err
+	}
+	switch {
+	case tick < r.Tick:
+		return wrongDatabase{&problem.Problem{
+			What: fmt.Sprintf("the database of node %q has gone back to about %s: it was restored from a backup, or lost commits in a crash", r.Name, at.UTC().Format(time.RFC3339)),
+			Why:  "it may lack changes that its peers have, which they will not send again",
+			Fix:  replaceNode(r.Name),
+		}}
+	case tick > r.Tick+1:
+		return wrongDatabase{&problem.Problem{
+			What: fmt.Sprintf("the data folder of node %q is older than its database: it is a copy, or was restored from a backup", r.Name),
+			Why:  "a node that has forgotten its votes must not vote again",
+			Fix:  "use the newest --data-dir; if that is lost, " + replaceNode(r.Name),
+		}}
 	}
 	return nil
 }

@@ -27,6 +27,7 @@ type member struct {
 	// attached is set while databaseTasks run.
 	attached atomic.Bool
 	troubles troubles
+	links    links
 }
 
 // member returns the present membership, or an error that says there is none.

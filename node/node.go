@@ -41,6 +41,8 @@ type Config struct {
 
 	MaxSyncWorkers                      int
 	JournalRetention, ConflictRetention time.Duration
+	// MaxPeerWAL is how many bytes of WAL are kept for an absent peer; 0 is no limit.
+	MaxPeerWAL int64
 
 	Version string
 	Log     *slog.Logger

@@ -59,6 +59,7 @@ func (m *member) setPaused(from string, paused bool) (admin.PauseResponse, error
 	if err := m.folder.update(func(r *record) { r.Paused.set(only, paused) }); err != nil {
 		return response, err
 	}
+	m.steerLinks(nil)
 	for _, peer := range state.Peers(m.id) {
 		if only == 0 || only == peer.ID {
 			response.From = append(response.From, peer.Name)

@@ -113,3 +113,13 @@ func (m *member) announceAddress(ctx context.Context, state *consensus.State) er
 	_, err := consensus.Submit(ctx, m.group, consensus.Readdress{Node: m.id, Address: m.cfg.Advertise, DSN: m.cfg.PeerDSN})
 	return err
 }
+
+// while returns a context that ends when a condition no longer holds.
+func (m *member) while(ctx context.Context, holds func(*consensus.State) bool) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = m.group.Await(ctx, func(state *consensus.State) bool { return !holds(state) })
+	}()
+	return ctx, cancel
+}

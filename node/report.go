@@ -37,8 +37,10 @@ type report struct {
 	Version  string `json:"version"`
 	Postgres string `json:"postgres"`
 	Leads    bool   `json:"leads"`
+	// Clock is the server's.
+	Clock time.Time `json:"clock,omitzero"`
 	// Links are those into the member, by peer.
-	Links map[ident.NodeID]admin.LinkStatus `json:"links"`
+	Links map[ident.NodeID]linkReport `json:"links"`
 	// Slots are those on the member's server, by name.
 	Slots  map[string]slotReport `json:"slots"`
 	Tables []admin.TableSync     `json:"tables"`
@@ -50,10 +52,11 @@ type report struct {
 	unreachable error
 }
 
-type slotReport struct {
-	// LagBytes is the WAL that the reader has not confirmed, and KeptBytes what the slot holds on to.
-	LagBytes  int64 `json:"lag_bytes"`
-	KeptBytes int64 `json:"kept_bytes"`
+// linkReport lacks the names and the lag, which take the sender's report too.
+type linkReport struct {
+	admin.LinkStatus
+	// CaughtUpAt is the commit time, on the sender's clock, up to which all is applied.
+	CaughtUpAt time.Time `json:"caught_up_at,omitzero"`
 }
 
 func (m *member) answerReport(ctx context.Context, to addressee) (report, error) {
@@ -64,7 +67,7 @@ func (m *member) answerReport(ctx context.Context, to addressee) (report, error)
 }
 
 func (m *member) report(ctx context.Context) report {
-	r := report{Version: m.cfg.Version, Leads: m.group.IsLeader(), Links: map[ident.NodeID]admin.LinkStatus{}}
+	r := report{Version: m.cfg.Version, Leads: m.group.IsLeader(), Links: map[ident.NodeID]linkReport{}}
 	if !m.attached.Load() {
 		r.Problems = problem.All(m.detached())
 		return r
@@ -80,12 +83,7 @@ func (m *member) report(ctx context.Context) report {
 }
 
 func (m *member) reportDatabase(ctx context.Context, r *report) error {
-	return m.db.QueryRow(ctx, `
-		SELECT split_part(current_setting('server_version'), ' ', 1), jsonb_object_agg(slot_name, jsonb_build_object(
-			'lag_bytes', greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0),
-			'kept_bytes', greatest(pg_current_wal_lsn() - restart_lsn, 0)))
-		FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, $1)`,
-		m.cluster.Prefix()).Scan(&r.Postgres, &r.Slots)
+	return m.db.QueryRow(ctx, `SELECT split_part(current_setting('server_version'), ' ', 1), clock_timestamp()`).Scan(&r.Postgres, &r.Clock)
 }
 
 // gather asks every current member for its report.

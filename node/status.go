@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,12 +112,18 @@ func unreachable(member consensus.Member, err error) *problem.Problem {
 // linkStatus takes the state from the receiver, and the lag in bytes from the
 // sender, which knows it even while the receiver is down.
 func linkStatus(cluster ident.ClusterID, from, to consensus.Member, reports map[ident.NodeID]report) admin.LinkStatus {
-	s, known := reports[to.ID].Links[from.ID]
+	sender, receiver := reports[from.ID], reports[to.ID]
+	link, known := receiver.Links[from.ID]
+	s := link.LinkStatus
 	if !known {
 		s.State = admin.LinkUnknown
 	}
 	s.From, s.To = from.Name, to.Name
-	s.LagBytes = reports[from.ID].Slots[ident.Link{Cluster: cluster, From: from.ID, To: to.ID}.Name()].LagBytes
+	slot, hasSlot := sender.Slots[ident.Link{Cluster: cluster, From: from.ID, To: to.ID}.Name()]
+	s.LagBytes = slot.LagBytes
+	if caughtUp := hasSlot && slot.LagBytes == 0; !caughtUp && !link.CaughtUpAt.IsZero() {
+		s.LagSeconds = max(cmp.Or(sender.Clock, receiver.Clock).Sub(link.CaughtUpAt), 0).Round(time.Millisecond).Seconds()
+	}
 	if s.Problem != nil {
 		s.Error = s.Problem.What
 	}

@@ -14,6 +14,10 @@ func (n *node) routes(s *admin.Server) {
 	admin.Status.Handle(s, n.status)
 	reportCall.Handle(s, asMember(n, (*member).answerReport))
 
+	admin.Wait.Handle(s, asMember(n, (*member).wait))
+	barrierCall.Handle(s, asMember(n, (*member).answerBarrier))
+	passCall.Handle(s, asMember(n, (*member).answerPass))
+
 	admin.Pause.Handle(s, asMember(n, (*member).pause))
 	admin.Resume.Handle(s, asMember(n, (*member).resume))
 }
@@ -32,6 +36,11 @@ func (m *member) memberTasks() []task {
 // They start afresh whenever PostgreSQL has been away.
 func (m *member) databaseTasks() []task {
 	return []task{
+		m.runLinks,
+		m.runKeeper,
+		m.keepTicking,
+		m.watchClock,
+		m.watchReaders,
 		m.reconciler("record the nodes' names", 0, m.recordNames),
 		m.reconciler("announce this node's address", 0, m.announceAddress),
 		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
@@ -43,6 +52,9 @@ func (m *member) databaseTasks() []task {
 func (m *member) reporters() []func(context.Context, *report) error {
 	return []func(context.Context, *report) error{
 		m.reportDatabase,
+		m.reportLinks,
+		m.reportClock,
+		m.reportReaders,
 		m.reportSequences,
 	}
 }

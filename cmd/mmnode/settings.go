@@ -37,6 +37,7 @@ func newSettings() *settings {
 			Listen:            "127.0.0.1:7400",
 			JournalRetention:  time.Minute,
 			ConflictRetention: 30 * config.Day,
+			MaxPeerWAL:        16 << 30,
 			Version:           version.String(),
 		},
 	}
@@ -52,6 +53,7 @@ func newSettings() *settings {
 	f.IntVar(&n.MaxSyncWorkers, "max-sync-workers", 4, "tables copied at once")
 	f.Var((*config.Duration)(&n.JournalRetention), "journal-retention", "keep journal entries at least this long")
 	f.Var((*config.Duration)(&n.ConflictRetention), "conflict-retention", "keep the conflict log this long")
+	f.Var((*config.Size)(&n.MaxPeerWAL), "max-peer-wal", "give up an absent peer for which this much WAL is kept; 0 never does")
 	f.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	f.StringVar(&s.logFormat, "log-format", "text", "text or json")
 	s.fileFlag.Var(&s.file, "config", "TOML file with the same keys")

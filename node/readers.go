@@ -1,0 +1,138 @@
+package node
+
+// A peer that stops reading makes this server keep WAL without end, so past a
+// limit it is given up. It is removed from the cluster only if every other peer
+// still reads from here: else the fault may be this node's, which then drops the
+// slot to save its disk and leaves the choice to the operator.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/consensus"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+	"pgmm/internal/terminal"
+)
+
+const (
+	readerInterval = 2 * time.Second
+	// absentAfter spares a peer that is only restarting.
+	absentAfter   = 10 * time.Second
+	expelPatience = 5 * time.Second
+)
+
+// slotReport is one of our slots on this server.
+type slotReport struct {
+	Active    bool      `json:"active"`
+	Confirmed ident.LSN `json:"confirmed"`
+	// LagBytes is the WAL that the reader has not confirmed, and KeptBytes what the slot holds on to.
+	LagBytes  int64 `json:"lag_bytes"`
+	KeptBytes int64 `json:"kept_bytes"`
+}
+
+func (m *member) readSlots(ctx context.Context) (map[string]slotReport, error) {
+	var (
+		name  string
+		slot  slotReport
+		slots = map[string]slotReport{}
+	)
+	rows, _ := m.db.Query(ctx, `
+		SELECT slot_name, active, coalesce(confirmed_flush_lsn, '0/0')::text,
+		       greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint, greatest(pg_current_wal_lsn() - restart_lsn, 0)::bigint
+		FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, $1)`, m.cluster.Prefix())
+	_, err := pgx.ForEachRow(rows, []any{&name, &slot.Active, &slot.Confirmed, &slot.LagBytes, &slot.KeptBytes}, func() error {
+		slots[name] = slot
+		return nil
+	})
+	return slots, err
+}
+
+func (m *member) slotFor(peer consensus.Member) string {
+	return ident.Link{Cluster: m.cluster, From: m.id, To: peer.ID}.Name()
+}
+
+// readerProgress is when a peer was last seen to confirm more.
+type readerProgress struct {
+	confirmed ident.LSN
+	at        time.Time
+}
+
+func (m *member) watchReaders(ctx context.Context) {
+	const task = "limit the WAL that is kept for peers"
+	defer m.troubles.set(task, nil)
+	progress := map[ident.NodeID]readerProgress{}
+	for m.cfg.MaxPeerWAL > 0 && sleep(ctx, readerInterval) {
+		m.noteOutcome(ctx, task, m.limitWAL(ctx, progress))
+	}
+}
+
+func (m *member) limitWAL(ctx context.Context, progress map[ident.NodeID]readerProgress) error {
+	slots, err := m.readSlots(ctx)
+	if err != nil {
+		return err
+	}
+	var absent []consensus.Member
+	notReading := 0
+	for _, peer := range m.group.State().Peers(m.id) {
+		slot, exists := slots[m.slotFor(peer)]
+		if seen, ok := progress[peer.ID]; !ok || seen.confirmed != slot.Confirmed {
+			progress[peer.ID] = readerProgress{slot.Confirmed, time.Now()}
+		}
+		if slot.Active {
+			continue
+		}
+		notReading++
+		if exists && slot.LagBytes > m.cfg.MaxPeerWAL && time.Since(progress[peer.ID].at) > absentAfter {
+			absent = append(absent, peer)
+		}
+	}
+	for _, peer := range absent {
+		err = errors.Join(err, m.giveUp(ctx, peer, notReading == 1))
+	}
+	return err
+}
+
+func (m *member) giveUp(ctx context.Context, peer consensus.Member, expel bool) error {
+	m.log.Error("giving up a peer that has stopped reading; it must join again", "peer", peer.Name, "max_peer_wal", terminal.Bytes(m.cfg.MaxPeerWAL))
+	if expel {
+		expelling, cancel := context.WithTimeout(ctx, expelPatience)
+		defer cancel()
+		if _, err := consensus.Submit(expelling, m.group, consensus.Expel{Node: peer.ID}); err != nil {
+			m.log.Warn("could not remove the peer from the cluster", "peer", peer.Name, "error", err)
+		}
+	}
+	_, err := m.db.Exec(ctx, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1`, m.slotFor(peer))
+	return err
+}
+
+// reportReaders speaks for peers that are not there to say what they lack.
+func (m *member) reportReaders(ctx context.Context, r *report) (err error) {
+	// The state comes first: a slot that it calls for was made before.
+	state := m.group.State()
+	if r.Slots, err = m.readSlots(ctx); err != nil {
+		return err
+	}
+	for _, peer := range state.Peers(m.id) {
+		slot, exists := r.Slots[m.slotFor(peer)]
+		switch {
+		case !exists && peer.State == consensus.Active && m.self(state).State == consensus.Active:
+			r.Problems = append(r.Problems, problem.Problem{
+				What: fmt.Sprintf("the slot for node %s is gone: it was dropped, or %s was absent beyond --max-peer-wal", peer.Name, peer.Name),
+				Why:  fmt.Sprintf("%s can no longer get the changes that it lacks", peer.Name),
+				Fix:  fmt.Sprintf("run `mmctl leave %s --force` and have it join again; if it was this node that was cut off, do that with %s instead", peer.Name, m.cfg.Name),
+			})
+		case m.cfg.MaxPeerWAL > 0 && slot.LagBytes > m.cfg.MaxPeerWAL/4:
+			r.Warnings = append(r.Warnings, problem.Problem{
+				What: fmt.Sprintf("it keeps %s of WAL for node %s", terminal.Bytes(slot.KeptBytes), peer.Name),
+				Why:  fmt.Sprintf("a peer that is not reading is given up at %s, and must then join again", terminal.Bytes(m.cfg.MaxPeerWAL)),
+				Fix:  fmt.Sprintf("get the link to %s streaming, or raise --max-peer-wal", peer.Name),
+			})
+		}
+	}
+	return nil
+}
