@@ -49,6 +49,9 @@ func (n *Node) DSNThrough(address string) pg.DSN {
 	return pg.DSN(strings.Replace(n.DSN.Reveal(), fmt.Sprint("127.0.0.1:", n.Server.Port), address, 1))
 }
 
+// Port is the port of Address.
+func (n *Node) Port() int { return n.port.Number }
+
 // DataDir is mmnode's --data-dir.
 func (n *Node) DataDir() string { return filepath.Join(n.Dir, "raft") }
 

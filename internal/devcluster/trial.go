@@ -132,7 +132,7 @@ func (t *Trial) form(ctx context.Context, plan layout) error {
 	}
 	for i, node := range t.Nodes {
 		plan.Bin = node.Server.Bin
-		plan.Nodes[i] = ports{MMNode: node.port.Number, Postgres: node.Server.Port}
+		plan.Nodes[i] = ports{MMNode: node.Port(), Postgres: node.Server.Port}
 	}
 	text, err := json.MarshalIndent(plan, "", "  ")
 	if err != nil {
