@@ -4,7 +4,7 @@ PREFIX   ?= /usr/local
 PARALLEL ?= 4
 GOTEST    = $(GO) test -count=1 -parallel=$(PARALLEL) -timeout=30m $(if $(RACE),-race) $(TESTFLAGS)
 
-.PHONY: build install demo postgres test storm bench lint clean
+.PHONY: build install demo postgres test storm chaos mutants bench lint clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/mmnode ./cmd/mmctl
@@ -24,7 +24,15 @@ postgres:
 	@$(GO) run ./internal/localpg/getpg
 
 storm: postgres
-	$(GOTEST) -v ./test -run TestStorm -storm.rounds=$(or $(ROUNDS),100) -storm.seed=$(or $(SEED),0)
+	$(GOTEST) -v -timeout=0 ./test -run TestStorm -storm.rounds=$(or $(ROUNDS),100) -storm.seed=$(or $(SEED),0)
+
+chaos: postgres
+	for nodes in $(or $(NODES),3 5); do \
+		$(GOTEST) -v -timeout=0 ./test -run TestChaos -chaos.nodes=$$nodes -chaos.faults=$(or $(FAULTS),100) -chaos.seed=$(or $(SEED),0) || exit; \
+	done
+
+mutants: postgres
+	$(GO) run ./internal/mutants
 
 bench: build postgres
 	$(GO) run ./internal/bench -bin bin -json bin/bench.json $(BENCHFLAGS)

@@ -202,3 +202,29 @@ func manyTables(t trial) backlog {
 	const body = "EXECUTE format('UPDATE t%s SET n = n + 1 WHERE id = $1', pick) USING 1 + i % 100"
 	return backlog{shape: shape{setup: smallTables(tables)}, changes: updates, writes: alone(loop(0, updates, tables, body)...)}
 }
+
+// steady sets the last quarter of a long run against the first: in time, and in the size of pgmm's own tables.
+func steady(ctx context.Context, t trial) (figures, error) {
+	const rounds = 20
+	const size = "SELECT sum(pg_total_relation_size(oid))::float8 / 2^20 FROM pg_class WHERE relkind = 'r' AND relnamespace = 'mm'::regnamespace"
+	rows := t.scaled(30_000)
+	writes := loop(0, rows, rows, "DELETE FROM items WHERE id = pick; INSERT INTO items VALUES (pick, 0); UPDATE items SET n = n + 1 WHERE id = i")
+	return t.with(ctx, shape{setup: itemsTable + insertItems(rows), args: []string{"--journal-retention=1s"}}, func(r *rig) (figures, error) {
+		var times, sizes [rounds]float64
+		for i := range rounds {
+			err := errors.Join(r.setPaused(ctx, r, true), r.exec(ctx, 0, "SET synchronous_commit = off"), r.exec(ctx, 0, writes...), r.exec(ctx, 0, "RESET synchronous_commit"))
+			if err != nil {
+				return nil, err
+			}
+			times[i], err = timed(func() error { return errors.Join(r.setPaused(ctx, r, false), r.settle(ctx)) })
+			if err := errors.Join(err, r.conns[1].QueryRow(ctx, size).Scan(&sizes[i])); err != nil {
+				return nil, err
+			}
+		}
+		const quarter = rounds / 4
+		return figures{
+			"late over early time": percentile(times[rounds-quarter:], 50) / percentile(times[:quarter], 50),
+			"early mm MB":          sizes[quarter-1], "late mm MB": sizes[rounds-1],
+		}, nil
+	})
+}

@@ -62,6 +62,7 @@ type shape struct {
 	schema    string // for a peer's target, if copied
 	counters  [][2]string
 	conflicts bool
+	args      []string // for mmnode
 	delay     time.Duration
 }
 

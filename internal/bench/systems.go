@@ -16,7 +16,7 @@ type ours struct{}
 
 func (ours) connect(ctx context.Context, r *rig) error {
 	for i, node := range r.nodes {
-		node.Env = []string{"MM_PEER_DSN=" + r.remote[i].Reveal()}
+		node.Args, node.Env = r.args, []string{"MM_PEER_DSN=" + r.remote[i].Reveal()}
 	}
 	if err := r.cluster.Form(ctx); err != nil {
 		return err
