@@ -57,6 +57,16 @@ func NewReader(ctx context.Context, conn *pgx.Conn) (*Reader, error) {
 	return r, err
 }
 
+// Close leaves the connection fit for another Reader.
+func (r *Reader) Close(ctx context.Context) error {
+	for _, description := range r.prepared {
+		if err := r.conn.PgConn().Deallocate(ctx, description.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (r *Reader) currentView(ctx context.Context) (_ *view, err error) {
 	if r.view != nil {
 		return r.view, nil

@@ -138,6 +138,20 @@ func (tx *Tx) Insert(ctx context.Context, name ident.Table, columns []string, ro
 	return inTable(name, tx.insert(ctx, t.Table, mapped(rows, t.reshape)))
 }
 
+// Clear removes all of a table's rows, whatever their versions. If unread, it
+// may do so by TRUNCATE, which holds up readers and ignores their snapshots.
+func (tx *Tx) Clear(ctx context.Context, name ident.Table, unread bool) error {
+	t, err := tx.openOne(ctx, name)
+	if err != nil {
+		return err
+	}
+	sql := "DELETE FROM ONLY "
+	if unread && !t.Referenced {
+		sql = "TRUNCATE ONLY "
+	}
+	return inTable(name, tx.run(ctx, t.Table, statement{sql: sql + name.SQL()}, tx.newParams(0), nil))
+}
+
 // Merge writes another node's rows and tombstones, which have the named columns,
 // to a table with a key, wherever the local version is not greater. It first
 // waits for the local clock to pass them.

@@ -72,6 +72,9 @@ func (s *State) Joiner() (Member, bool) {
 	return Member{}, false
 }
 
+// JoinDelay returns why a node with a database cannot be admitted just now, if so.
+func (s *State) JoinDelay() *problem.Problem { return s.Unsettled() }
+
 // Unsettled returns the change of membership that is under way, if any. A join
 // waits its turn behind it, so that it meets a fixed set of peers, each of which
 // has every row.

@@ -94,7 +94,7 @@ func init() {
 	register(Readdress{})
 }
 
-// Admit adds a joining member and returns its id. The member's ID and State are ignored.
+// Admit adds a joining member and returns its id, or 0 while there is a JoinDelay. The member's ID and State are ignored.
 type Admit struct {
 	Member Member `json:"member"`
 }
@@ -116,8 +116,8 @@ func (c Admit) apply(s *State) (ident.NodeID, error) {
 			return 0, addressTaken(m)
 		}
 	}
-	if busy := s.Unsettled(); busy != nil && c.Member.Join != nil && !c.Member.Witness {
-		return 0, busy
+	if c.Member.Join != nil && !c.Member.Witness && s.JoinDelay() != nil {
+		return 0, nil
 	}
 	if taken := s.turnTaken(); taken != nil && !c.Member.Witness {
 		return 0, taken

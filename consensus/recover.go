@@ -1,8 +1,10 @@
 package consensus
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
@@ -74,3 +76,13 @@ func (s *store) dropLog() (uint64, error) {
 // IsMonotonic has raft empty the log when it installs a snapshot, which after a
 // recovery would leave a gap too wide to read across.
 func (*store) IsMonotonic() bool { return true }
+
+// CatchUp returns the newest state of any member that answers. It needs no leader.
+func (g *Group) CatchUp(ctx context.Context) *State {
+	var asking sync.WaitGroup
+	for _, m := range g.State().Current() {
+		asking.Go(func() { _ = g.ask(ctx, stateCall, m, nil) }) // the lost do not answer
+	}
+	asking.Wait()
+	return g.State()
+}

@@ -48,23 +48,22 @@ func TestARelayEndsWhenAllSurvivorsAreLevel(t *testing.T) {
 
 func TestOneChangeOfMembershipAtATime(t *testing.T) {
 	s := activeMembers("a", "b")
-	admit := func(name string) error {
-		_, err := Admit{Member{Name: name, Address: name + ":1", Join: &Join{Donor: 1}}}.apply(s)
-		return err
+	admit := func(name string) ident.NodeID {
+		return must(Admit{Member{Name: name, Address: name + ":1", Join: &Join{Donor: 1}}}.apply(s))
 	}
-	if err := admit("c"); err != nil {
-		t.Fatal(err)
+	if c, d := admit("c"), admit("d"); c != 3 || d != 0 {
+		t.Fatalf("admitted c as %d and d as %d", c, d)
 	}
 	_, expelErr := Expel{Node: 2}.apply(s)
 	_, departErr := Depart{2}.apply(s)
-	for _, err := range []error{admit("d"), expelErr, departErr} {
+	for _, err := range []error{expelErr, departErr} {
 		if err == nil || !strings.Contains(err.Error(), `"c" is joining`) {
 			t.Errorf("got %v", err)
 		}
 	}
 	must(Expel{Node: 3}.apply(s))
-	if err := admit("d"); err != nil {
-		t.Errorf("a node that never took a write needs no relay, yet: %v", err)
+	if admit("d") != 4 {
+		t.Errorf("a node that never took a write needs no relay, yet: %v", s.JoinDelay())
 	}
 }
 

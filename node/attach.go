@@ -33,6 +33,9 @@ func (w wrongDatabase) Unwrap() error { return w.error }
 
 // checkAtStart refuses the wrong database. One that is down is waited for later.
 func (n *node) checkAtStart(ctx context.Context) error {
+	if n.cfg.Witness {
+		return nil
+	}
 	conn, err := pg.Connect(ctx, n.cfg.DSN, "check", nil)
 	if err != nil {
 		n.log.Warn("cannot reach the database yet", "error", err)

@@ -33,6 +33,8 @@ type record struct {
 	Cluster ident.ClusterID `json:"cluster,omitempty"`
 	// Node is set once the raft log exists, and makes the node a member.
 	Node ident.NodeID `json:"node,omitempty"`
+	// Token lets a node that was admitted, and died before it knew, ask again.
+	Token string `json:"token,omitempty"`
 	// Database is set once our schema is installed there.
 	Database *fingerprint `json:"database,omitempty"`
 	// Tick is the last that was committed to the database; see keepTicking.

@@ -53,6 +53,9 @@ func (n *node) found(ctx context.Context, scope ident.Scope) (*member, []problem
 	if n.current.Load() != nil {
 		return nil, nil, n.alreadyMember()
 	}
+	if n.cfg.Witness {
+		return nil, nil, &problem.Problem{What: "a witness has no database to start a cluster with", Fix: "run `mmctl init` on another node, and `mmctl join` on this one"}
+	}
 	conn, err := n.connectFirst(ctx)
 	if err != nil {
 		return nil, nil, err

@@ -13,6 +13,7 @@ import (
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
+	tablesync "pgmm/sync"
 )
 
 // member is the node's present membership.
@@ -28,6 +29,11 @@ type member struct {
 	attached atomic.Bool
 	troubles troubles
 	links    links
+
+	joining joining
+	// syncOrigins is held for reading by whatever uses a sync origin, which the sweep then spares.
+	syncOrigins sync.RWMutex
+	departOnce  sync.Once
 }
 
 // member returns the present membership, or an error that says there is none.
@@ -95,7 +101,11 @@ func (n *node) startMember(ctx context.Context) (*member, error) {
 	if self, _ := group.State().Member(r.Node); group.State().Cluster != r.Cluster || self.Name != r.Name {
 		return nil, errors.Join(n.folder.damaged(r.Name, errors.New("its raft log is another node's")), group.Close())
 	}
+	if self, _ := group.State().Member(r.Node); self.Witness != n.cfg.Witness {
+		return nil, errors.Join(wrongKind(self), group.Close())
+	}
 	m := &member{node: n, id: r.Node, cluster: r.Cluster, group: group}
+	m.joining.progress = tablesync.NewProgress(n.log)
 	m.start()
 	n.current.Store(m)
 	n.log.Info("member of a cluster", "cluster", m.cluster, "id", m.id)

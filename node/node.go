@@ -35,6 +35,8 @@ type Config struct {
 	// DSN is the node's own database, and PeerDSN how peers reach it.
 	DSN, PeerDSN pg.DSN
 	DataDir      string
+	// Witness is a node with a vote and no database, and so no DSN.
+	Witness bool
 	// Listen is the node's port, and Advertise how peers reach it.
 	Listen, Advertise string
 	Keys              *transport.Keys

@@ -68,6 +68,10 @@ func (m *member) answerReport(ctx context.Context, to addressee) (report, error)
 
 func (m *member) report(ctx context.Context) report {
 	r := report{Version: m.cfg.Version, Leads: m.group.IsLeader(), Links: map[ident.NodeID]linkReport{}}
+	if m.cfg.Witness {
+		r.Warnings = m.troubles.all()
+		return r
+	}
 	if !m.attached.Load() {
 		r.Problems = problem.All(m.detached())
 		return r

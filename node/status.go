@@ -48,11 +48,9 @@ func summarize(state *consensus.State, self ident.NodeID, voters []ident.NodeID,
 	me, _ := state.Member(self)
 	s := admin.ClusterStatus{Cluster: state.Cluster, Node: me.Name}
 	if me.State == consensus.Removed {
-		s.Problems = append(s.Problems, problem.Problem{
-			What: fmt.Sprintf("node %q was removed from the cluster", me.Name),
-			Fix:  "to bring it back, join with an empty database and an empty --data-dir",
-		})
+		s.Problems = append(s.Problems, *removed(me.Name))
 	}
+	s.Warnings = append(fragility(state), relayWarnings(state)...)
 	for _, member := range state.Current() {
 		r := reports[member.ID]
 		if r.Leads {

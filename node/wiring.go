@@ -9,6 +9,12 @@ import (
 // routes lists every call that the node answers.
 func (n *node) routes(s *admin.Server) {
 	admin.Init.Handle(s, n.initCluster)
+	admin.Join.Handle(s, n.join)
+	introduceCall.Handle(s, asMember(n, (*member).introduce))
+	admitCall.Handle(s, asMember(n, (*member).admit))
+	admin.Leave.Handle(s, n.leave)
+	farewellCall.Handle(s, n.answerFarewell)
+	admin.Recover.Handle(s, n.recoverCluster)
 
 	admin.Doctor.Handle(s, n.checkup)
 	admin.Status.Handle(s, n.status)
@@ -27,6 +33,9 @@ type task func(context.Context)
 
 // memberTasks run for as long as the node is a member, also without its database.
 func (m *member) memberTasks() []task {
+	if m.cfg.Witness {
+		return m.witnessTasks()
+	}
 	return []task{
 		m.holdDatabase,
 	}
@@ -45,6 +54,9 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("announce this node's address", 0, m.announceAddress),
 		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
 		m.renewSequences,
+		m.reconciler("go on joining or leaving", 0, m.followMembership),
+		m.reconciler("hand on a removed node's last changes", 0, m.relay),
+		m.reconciler("drop unused slots and origins", sweepInterval, m.sweep),
 	}
 }
 
@@ -56,6 +68,7 @@ func (m *member) reporters() []func(context.Context, *report) error {
 		m.reportClock,
 		m.reportReaders,
 		m.reportSequences,
+		m.reportSync,
 	}
 }
 

@@ -16,6 +16,9 @@ import (
 const (
 	pollInterval = 20 * time.Millisecond
 	retryPause   = time.Second
+
+	tooManyConnections = "53300"
+	configurationLimit = "53400"
 )
 
 // Transient reports whether an error may pass with no change to what was
@@ -57,4 +60,15 @@ func waitFor(ctx context.Context, db pg.DB, query string, args ...any) error {
 			return err
 		}
 	}
+}
+
+// remedy says how to end a shortage, if err is one.
+func remedy(err error) string {
+	switch pg.Code(err) {
+	case tooManyConnections:
+		return "close idle connections, or raise max_connections"
+	case configurationLimit:
+		return "drop unused slots and origins, or raise max_replication_slots (for origins on 18: max_active_replication_origins)"
+	}
+	return ""
 }

@@ -1,6 +1,10 @@
 package sync
 
-import "fmt"
+import (
+	"fmt"
+
+	"pgmm/apply"
+)
 
 const (
 	// partBytes is the least that is worth a worker and a commit of its own.
@@ -9,31 +13,27 @@ const (
 	partsPerWorker = 4
 )
 
-// pageRange is the pages of a table from first up to end. An end of 0 is open:
-// the table may have grown since it was measured.
-type pageRange struct{ first, end int64 }
-
 // splitPages divides a table among workers. Its size includes TOAST, its pages do not.
-func splitPages(pages, bytes int64, workers int) []pageRange {
-	count := min(bytes/partBytes, int64(workers)*partsPerWorker, pages)
+func splitPages(pages uint32, bytes int64, workers int) []apply.Pages {
+	count := min(bytes/partBytes, int64(workers)*partsPerWorker, int64(pages))
 	if workers == 1 || count < 2 {
-		return []pageRange{{}}
+		return []apply.Pages{{}}
 	}
-	ranges := make([]pageRange, count)
-	for i := range count {
-		ranges[i] = pageRange{pages * i / count, pages * (i + 1) / count}
+	parts := make([]apply.Pages, count)
+	for i := int64(1); i < count; i++ {
+		parts[i].From = uint32(int64(pages) * i / count) //nolint:gosec // less than pages
+		parts[i-1].To = parts[i].From
 	}
-	ranges[count-1].end = 0
-	return ranges
+	return parts
 }
 
-// filter is a condition that holds for the rows of the range.
-func (r pageRange) filter() string {
+// pageFilter is a condition that holds for the rows in some pages.
+func pageFilter(p apply.Pages) string {
 	switch {
-	case r == pageRange{}:
+	case p == apply.Pages{}:
 		return "true"
-	case r.end == 0:
-		return fmt.Sprintf("ctid >= '(%d,0)'", r.first)
+	case p.To == 0:
+		return fmt.Sprintf("ctid >= '(%d,0)'", p.From)
 	}
-	return fmt.Sprintf("ctid >= '(%d,0)' AND ctid < '(%d,0)'", r.first, r.end)
+	return fmt.Sprintf("ctid >= '(%d,0)' AND ctid < '(%d,0)'", p.From, p.To)
 }

@@ -63,6 +63,12 @@ func Advance(ctx context.Context, db pg.DB, from, to State) error {
 	return err
 }
 
+// Planned reports whether the database holds a join that Forget has not ended.
+func Planned(ctx context.Context, db pg.DB) (planned bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.sync_plan)`).Scan(&planned)
+	return planned, err
+}
+
 // Forget removes what a finished join kept. Every stream must have passed every cut.
 func Forget(ctx context.Context, db pg.DB) error {
 	_, err := db.Exec(ctx, `DELETE FROM mm.cuts; DELETE FROM mm.sync_tables; DELETE FROM mm.sync_steps; DELETE FROM mm.sync_plan`)

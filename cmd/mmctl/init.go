@@ -4,6 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"pgmm/internal/admin"
+	"pgmm/internal/command"
+	"pgmm/internal/ident"
 	"pgmm/internal/terminal"
 	"pgmm/internal/transport"
 )
@@ -33,6 +35,9 @@ The server is checked first. If anything is wrong, every problem is reported
 with its fix and nothing is changed.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := ident.ParseScope(string(request.Scope)); err != nil {
+				return command.Usage(err)
+			}
 			made, err := call(cmd.Context(), a, unbounded, admin.Init, request)
 			if err != nil {
 				return err
@@ -45,5 +50,7 @@ with its fix and nothing is changed.`,
 			return nil
 		},
 	}
+	cmd.Flags().StringVar((*string)(&request.Scope), "scope", string(ident.ScopeDatabase),
+		"how much of the schema the nodes share: tables, dependents or database")
 	return cmd
 }

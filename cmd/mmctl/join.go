@@ -47,6 +47,12 @@ resumes.`,
 			return nil
 		},
 	}
+	flags := cmd.Flags()
+	flags.BoolVar(&request.SchemaExists, "schema-exists", false, "the database already has the donor's tables, empty; copy only rows")
+	flags.BoolVar(&request.NoOwner, "no-owner", false, "let the node's own role own everything")
+	flags.BoolVar(&request.NoPrivileges, "no-privileges", false, "do not copy grants")
+	flags.BoolVar(&request.NoTablespaces, "no-tablespaces", false, "put everything in the default tablespace")
+	flags.BoolVar(&request.NoSecurityLabels, "no-security-labels", false, "do not copy security labels")
 	return cmd
 }
 
@@ -59,7 +65,7 @@ func (a *app) leaveCommand() *cobra.Command {
 
 The node stops taking writes, delivers its last ones, and keeps a plain
 database. With --force the others remove a node that is gone; what it wrote and
-never delivered does not reach them.`,
+never delivered does not reach them. Leave also abandons a join.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -71,12 +77,13 @@ never delivered does not reach them.`,
 			if err := a.confirm(cmd.Context(), step); err != nil {
 				return err
 			}
-			left, err := call(cmd.Context(), a, unbounded, admin.Leave, request)
+			progress := a.newSyncProgress()
+			err := follow(cmd.Context(), a, admin.Leave, request, progress.show)
+			progress.end()
 			if err != nil {
 				return err
 			}
-			a.errOut.Problems("warning", left.Warnings...)
-			a.show(left, func(p *terminal.Printer) { p.Linef("Node %s has left the cluster.", request.Name) })
+			a.show(progress.last, func(p *terminal.Printer) { p.Linef("Node %s has left the cluster.", request.Name) })
 			return nil
 		},
 	}

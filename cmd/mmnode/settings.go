@@ -50,6 +50,7 @@ func newSettings() *settings {
 	f.Var((*config.Address)(&n.Listen), "listen", "one port for raft and the admin API")
 	f.Var((*config.Address)(&n.Advertise), "advertise", "how peers reach this node (default --listen)")
 	f.StringVar((*string)(&n.PeerDSN), "peer-dsn", "", "how peers reach its database (default --dsn)")
+	f.BoolVar(&n.Witness, "witness", false, "only vote: a node with no database, and so no --dsn")
 	f.IntVar(&n.MaxSyncWorkers, "max-sync-workers", 4, "tables copied at once")
 	f.Var((*config.Duration)(&n.JournalRetention), "journal-retention", "keep journal entries at least this long")
 	f.Var((*config.Duration)(&n.ConflictRetention), "conflict-retention", "keep the conflict log this long")
@@ -80,7 +81,7 @@ func (s *settings) resolve() (node.Config, error) {
 func (s *settings) check() error {
 	var errs []error
 	for _, name := range []string{"name", "dsn", "data-dir", "listen"} {
-		if s.flags.Lookup(name).Value.String() == "" {
+		if s.flags.Lookup(name).Value.String() == "" && (name != "dsn" || !s.node.Witness) {
 			errs = append(errs, &problem.Problem{
 				What: fmt.Sprintf("--%s is required", name),
 				Fix:  fmt.Sprintf("give the flag, set %s, or put %s in the config file", config.Variable(name), name),
@@ -93,6 +94,9 @@ func (s *settings) check() error {
 				errs = append(errs, fmt.Errorf("--%s: %w", name, err))
 			}
 		}
+	}
+	if s.node.Witness && s.node.DSN+s.node.PeerDSN != "" {
+		errs = append(errs, errors.New("--witness takes no --dsn or --peer-dsn: a witness has no database"))
 	}
 	if s.node.MaxSyncWorkers < 1 {
 		errs = append(errs, errors.New("--max-sync-workers must be at least 1"))

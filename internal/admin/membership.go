@@ -9,9 +9,11 @@ import (
 
 // Calls that change who is in the cluster.
 const (
-	Init  Endpoint[InitRequest, InitResponse]   = "init"
-	Join  Stream[JoinRequest, JoinProgress]     = "join"
-	Leave Endpoint[LeaveRequest, LeaveResponse] = "leave"
+	Init  Endpoint[InitRequest, InitResponse] = "init"
+	Join  Stream[JoinRequest, JoinProgress]   = "join"
+	Leave Stream[LeaveRequest, JoinProgress]  = "leave"
+	// Recover has the called node go on without the members that do not answer it.
+	Recover Endpoint[RecoverRequest, RecoverResponse] = "recover"
 )
 
 // InitRequest makes the called node's database a cluster of one.
@@ -32,9 +34,15 @@ type InitResponse struct {
 type JoinRequest struct {
 	// Donor is the address of the member to copy from.
 	Donor string `json:"donor"`
+	// SchemaExists means that the database already has the donor's tables, empty.
+	SchemaExists     bool `json:"schema_exists,omitempty"`
+	NoOwner          bool `json:"no_owner,omitempty"`
+	NoPrivileges     bool `json:"no_privileges,omitempty"`
+	NoTablespaces    bool `json:"no_tablespaces,omitempty"`
+	NoSecurityLabels bool `json:"no_security_labels,omitempty"`
 }
 
-// JoinProgress is the whole state of a join, sent whenever it changes.
+// JoinProgress is the whole state of a join, leave or resync, sent whenever it changes.
 type JoinProgress struct {
 	Node string `json:"node"`
 	// Step says what the join is doing, such as "copying tables".
@@ -62,7 +70,16 @@ type LeaveRequest struct {
 	Force bool `json:"force"`
 }
 
-// LeaveResponse reports a removal.
-type LeaveResponse struct {
+// RecoverRequest gives up a majority that is lost for good.
+type RecoverRequest struct {
+	// Lost are the members to give up. They must be all that do not answer.
+	// If there are none, the call only finds out which those are.
+	Lost []string `json:"lost"`
+}
+
+// RecoverResponse names the members that are given up, and those that stay.
+type RecoverResponse struct {
+	Lost     []string          `json:"lost"`
+	Kept     []string          `json:"kept"`
 	Warnings []problem.Problem `json:"warnings,omitempty"`
 }

@@ -12,9 +12,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"pgmm/internal/problem"
 )
 
 const connectTimeout = 5 * time.Second
+
+var errNoDatabase = &problem.Problem{What: "this node is a witness, and has no database", Fix: "name another node with --node"}
 
 // pinned overrides each setting that changes how values read as text or that
 // can end a statement. Sent at start-up, they are also what RESET ALL restores.
@@ -111,6 +115,9 @@ func config(dsn DSN, purpose string, extra Settings) (*pgxpool.Config, error) {
 	}
 	dialer := &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	conn.DialFunc = dialer.DialContext
+	if dsn == "" { // it would lead to whatever server the defaults name
+		conn.DialFunc = func(context.Context, string, string) (net.Conn, error) { return nil, errNoDatabase }
+	}
 	delete(conn.RuntimeParams, "timezone") // PGTZ, which would race with the pinned spelling
 	maps.Copy(conn.RuntimeParams, pinned)
 	maps.Copy(conn.RuntimeParams, extra)

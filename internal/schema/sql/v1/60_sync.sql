@@ -14,7 +14,6 @@ CREATE TABLE mm.sync_tables (
     state        text    NOT NULL DEFAULT 'INIT'
         CHECK (state IN ('INIT', 'DATASYNC', 'FINISHEDCOPY', 'CATCHUP', 'SYNCDONE', 'READY')),
     bytes        bigint  NOT NULL,
-    parts        integer NOT NULL DEFAULT 1,
     parts_done   integer NOT NULL DEFAULT 0,
     started_at   timestamptz,
     PRIMARY KEY (table_schema, table_name)
@@ -71,22 +70,3 @@ SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL SELECT c.oid FROM tree JOIN pg_constraint c ON c.conparentid = tree.oid)
     UPDATE pg_constraint SET convalidated = true WHERE oid IN (TABLE tree)
 $$;
-
--- Removes what was copied into a table that does not replicate yet.
-CREATE FUNCTION mm_private.empty_table(target regclass) RETURNS void LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    DELETE FROM mm.tombstones WHERE rel = target;
-    DELETE FROM mm.misses WHERE rel = target;
-    IF mm_private.runs_user_code(target) THEN
-        EXECUTE format('SELECT FROM %s($1, NULL, false) AS t(unused integer)',
-                       mm_private.runner((SELECT relowner FROM pg_class WHERE oid = target)))
-        USING format('DELETE FROM ONLY %s', target);
-    ELSE
-        BEGIN
-            EXECUTE format('TRUNCATE ONLY %s', target);
-        EXCEPTION WHEN feature_not_supported THEN -- a foreign key points at it
-            EXECUTE format('DELETE FROM ONLY %s', target);
-        END;
-    END IF;
-END $$;

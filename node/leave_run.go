@@ -1,0 +1,257 @@
+package node
+
+// What a member does about its own removal, and about another's.
+//
+// A leaving node closes its database, waits until every peer has its last write,
+// and has itself removed. It then takes all that is ours out of its database.
+// One that was removed by force may hold writes that no peer has, so it only
+// closes its database, and leaves the rest to its operator.
+//
+// Survivors even out their positions (consensus/removal.go), and drop the node's
+// slots at once and its origins after that.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"pgmm/apply"
+	"pgmm/conflict"
+	"pgmm/consensus"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+	"pgmm/internal/schema"
+	tablesync "pgmm/sync"
+)
+
+const (
+	sweepInterval = 10 * time.Second
+	// closePatience bounds the wait for a removed node's open transactions, which no longer matter.
+	closePatience = 3 * time.Second
+)
+
+func (m *member) deliver(ctx context.Context, state *consensus.State) error {
+	peers := state.Peers(m.id)
+	if m.self(state).Join == nil {
+		if err := schema.CloseWrites(ctx, m.db, fmt.Sprintf("pgmm node %q is leaving its cluster and takes no writes meanwhile", m.cfg.Name)); err != nil {
+			return err
+		}
+		last, err := m.barrierOn(ctx, m.self(state))
+		if err != nil {
+			return err
+		}
+		for _, peer := range peers {
+			waiting, cancel := m.while(ctx, func(now *consensus.State) bool {
+				p, _ := now.Member(peer.ID)
+				return p.Applies()
+			})
+			err := awaitApplied(waiting, peer.DSN, map[ident.NodeID]ident.LSN{m.id: last})
+			gone := waiting.Err() != nil && ctx.Err() == nil
+			if cancel(); err != nil && !gone && peer.Applies() {
+				return err
+			}
+		}
+	}
+	_, err := consensus.Submit(ctx, m.group, consensus.Expel{Node: m.id, Delivered: true})
+	return err
+}
+
+func (m *member) beRemoved(ctx context.Context, self consensus.Member) error {
+	if !self.Forced || self.Join != nil {
+		m.departOnce.Do(func() { go m.depart() })
+		return nil
+	}
+	if err := closeRemoved(ctx, m.db, self.Name); err != nil {
+		return err
+	}
+	return tablesync.Drop(ctx, m.db, m.cluster, m.owns)
+}
+
+func closeRemoved(ctx context.Context, db pg.DB, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, closePatience)
+	defer cancel()
+	p := removed(name)
+	return schema.CloseWrites(ctx, db, fmt.Sprintf("pgmm %s and takes no writes; %s", p.What, p.Fix))
+}
+
+func removed(name string) *problem.Problem {
+	return &problem.Problem{
+		What: fmt.Sprintf("node %q was removed from the cluster", name),
+		Why:  "its database may hold writes that reached no other node",
+		Fix:  fmt.Sprintf("run `mmctl leave %s` on this node to get a plain database; to rejoin, then run `mmctl join` with an empty one", name),
+	}
+}
+
+// owns reports whether a slot is on this node, or an origin in its database.
+func (m *member) owns(r tablesync.Resource) bool {
+	return r.Slot && r.Link.From == m.id || !r.Slot && r.Link.To == m.id
+}
+
+// depart tries until the node is in no cluster.
+func (m *member) depart() {
+	for {
+		err := m.exclusively(m.life, func() error { return m.cleanUp(m.life) })
+		if err == nil || m.life.Err() != nil {
+			return
+		}
+		if m.troubles.set("depart", fmt.Errorf("cannot clean up its database: %w", err)) {
+			m.log.Warn("cannot clean up the database, and will try again", "error", err)
+		}
+		sleep(m.life, lastRetry)
+	}
+}
+
+// cleanUp makes a removed member's database a plain one, and the node one in no
+// cluster. Call it exclusively. After a crash the member installs our schema
+// again if it is gone, learns that it is removed, and so comes back here.
+func (m *member) cleanUp(ctx context.Context) error {
+	if m.current.Load() != m {
+		return nil
+	}
+	m.stop()
+	if !m.cfg.Witness {
+		if err := m.uninstall(ctx); err != nil {
+			return err
+		}
+	}
+	m.log.Info("left the cluster; waiting for mmctl init or mmctl join")
+	return m.exit()
+}
+
+func (m *member) uninstall(ctx context.Context) error {
+	m.db.Reset()
+	id, installed, err := schema.ReadIdentity(ctx, m.db)
+	if err != nil {
+		return err
+	}
+	if err := m.folder.update(func(r *record) { r.Database = nil }); err != nil {
+		return err
+	}
+	if err := tablesync.Drop(ctx, m.db, m.cluster, m.owns); err != nil || !installed || id != m.identity() {
+		return err
+	}
+	if join := m.self(m.group.State()).Join; join != nil {
+		if err := tablesync.Abandon(ctx, m.cfg.DSN, ident.Link{Cluster: m.cluster, From: join.Donor, To: m.id}); err != nil {
+			return err
+		}
+		if err := tablesync.Drop(ctx, m.db, m.cluster, m.owns); err != nil {
+			return err
+		}
+	}
+	return schema.Uninstall(ctx, m.db)
+}
+
+// makeWayForJoin lets a removed node join again, unless that would lose its rows.
+func (m *member) makeWayForJoin(ctx context.Context) error {
+	if self := m.self(m.group.State()); self.Forced && self.Join == nil && !self.Witness {
+		m.db.Reset()
+		if id, _, err := schema.ReadIdentity(ctx, m.db); err != nil {
+			return err
+		} else if id == m.identity() {
+			return removed(self.Name)
+		}
+	}
+	return m.cleanUp(ctx)
+}
+
+// relay does this node's part in every open relay. They run side by side, as one
+// node's changes may wait for another's DDL.
+func (m *member) relay(ctx context.Context, state *consensus.State) error {
+	if !m.self(state).Applies() {
+		return nil
+	}
+	ctx, cancel := m.while(ctx, func(now *consensus.State) bool { return rounds(now) == rounds(state) })
+	defer cancel()
+	relaying := state.Relaying()
+	errs := make([]error, len(relaying))
+	var running sync.WaitGroup
+	for i, gone := range relaying {
+		running.Go(func() { errs[i] = m.relayOne(ctx, gone) })
+	}
+	running.Wait()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return errors.Join(errs...)
+}
+
+// rounds changes whenever a relay opens, closes or starts again.
+func rounds(state *consensus.State) (all string) {
+	for _, gone := range state.Relaying() {
+		all += fmt.Sprint(gone.ID, ":", gone.Relay.Round, " ")
+	}
+	return all
+}
+
+func (m *member) relayOne(ctx context.Context, gone consensus.Member) error {
+	m.steerLinks(nil) // returns once the worker for that node has
+	position, err := m.reportPosition(ctx, gone)
+	if err != nil {
+		return err
+	}
+	var source consensus.Member
+	var furthest ident.LSN
+	_, err = m.group.Await(ctx, func(state *consensus.State) (known bool) {
+		if now, _ := state.Member(gone.ID); now.Relay != nil {
+			source, furthest, known = state.Furthest(now.Relay)
+		}
+		return known
+	})
+	if err != nil || position >= furthest {
+		return err
+	}
+	m.log.Info("taking a removed node's last changes from a peer", "removed", gone.Name, "peer", source.Name)
+	link := ident.Link{Cluster: m.cluster, From: gone.ID, To: m.id}
+	if err := apply.Relay(ctx, apply.RelayConfig{Local: m.cfg.DSN, Survivor: source.DSN, Origin: streamOrigin(link), Node: gone.ID}); err != nil {
+		return fmt.Errorf("node %q, from %q: %w", gone.Name, source.Name, err)
+	}
+	_, err = m.reportPosition(ctx, gone)
+	return err
+}
+
+func streamOrigin(link ident.Link) journal.Origin {
+	return journal.Origin{Name: link.Name(), Node: link.From, Kind: conflict.Stream}
+}
+
+// reportPosition holds the link's origin as it reads, so no session that a
+// killed mmnode left behind can still commit a change of that node.
+func (m *member) reportPosition(ctx context.Context, gone consensus.Member) (ident.LSN, error) {
+	session, err := apply.OpenSession(ctx, m.cfg.DSN, streamOrigin(ident.Link{Cluster: m.cluster, From: gone.ID, To: m.id}))
+	if err != nil {
+		return 0, err
+	}
+	positions, err := journal.Positions(ctx, session.Conn())
+	session.Close()
+	if err != nil {
+		return 0, err
+	}
+	report := consensus.ReportPosition{Removed: gone.ID, Round: gone.Relay.Round, Survivor: m.id, Position: positions[gone.ID]}
+	_, err = consensus.Submit(ctx, m.group, report)
+	return report.Position, err
+}
+
+// sweep drops what removed nodes and crashed sync workers left on this server.
+func (m *member) sweep(ctx context.Context, state *consensus.State) error {
+	if m.self(state).State == consensus.Removed {
+		return nil
+	}
+	idle := m.syncOrigins.TryLock()
+	if idle {
+		defer m.syncOrigins.Unlock()
+	}
+	return tablesync.Drop(ctx, m.db, m.cluster, func(r tablesync.Resource) bool {
+		from, _ := state.Member(r.Link.From)
+		to, _ := state.Member(r.Link.To)
+		switch {
+		case r.Slot:
+			return from.State == consensus.Removed || to.State == consensus.Removed
+		case to.ID == m.id:
+			return from.Gone() || r.Sync && idle
+		}
+		return to.Gone() && to.Forced // it shared this server, and will not clean up
+	})
+}

@@ -1,0 +1,86 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"pgmm/consensus"
+	"pgmm/internal/admin"
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+// recoverCluster removes the members that do not answer, without a majority.
+// The other survivors need do nothing: they follow this node's new log.
+func (n *node) recoverCluster(ctx context.Context, request admin.RecoverRequest) (response admin.RecoverResponse, err error) {
+	var m *member
+	var lost []consensus.Member
+	err = n.exclusively(ctx, func() (err error) {
+		if m, err = n.member(); err != nil {
+			return err
+		}
+		if response, lost, err = m.findLost(ctx); err != nil || len(request.Lost) == 0 {
+			return err
+		}
+		if !slices.Equal(request.Lost, response.Lost) {
+			return &problem.Problem{What: "the nodes that do not answer are now " + strings.Join(response.Lost, ", "), Fix: "run the command again"}
+		}
+		m, err = m.restartWithout(ctx, lost)
+		return err
+	})
+	if err != nil {
+		return response, fmt.Errorf("cannot recover: %w", err)
+	}
+	if len(request.Lost) == 0 {
+		return response, nil
+	}
+	for _, gone := range lost {
+		m.closeFromAfar(ctx, gone)
+	}
+	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	// If time runs out, status says what is left.
+	_, _ = m.group.Await(ctx, func(state *consensus.State) bool { return len(state.Relaying()) == 0 })
+	status, err := m.awaitHealthy(ctx)
+	response.Warnings = append(status.Warnings, about("the cluster is not healthy", problem.All(err)...)...)
+	return response, nil
+}
+
+func (m *member) findLost(ctx context.Context) (response admin.RecoverResponse, lost []consensus.Member, err error) {
+	state := m.group.CatchUp(ctx)
+	if self := m.self(state); self.Witness || self.State != consensus.Active {
+		return response, nil, &problem.Problem{What: fmt.Sprintf("node %q is not an active member with a database", self.Name), Fix: "name one that is with --node"}
+	}
+	reports, voters, answering := m.gather(ctx, state), m.group.Voters(), 0
+	for _, member := range state.Current() {
+		if reports[member.ID].unreachable != nil || member.State == consensus.Joining && !member.Witness {
+			lost, response.Lost = append(lost, member), append(response.Lost, member.Name)
+			continue
+		}
+		if response.Kept = append(response.Kept, member.Name); slices.Contains(voters, member.ID) {
+			answering++
+		}
+	}
+	if 2*answering > len(voters) {
+		err = &problem.Problem{What: "a majority of the cluster is running", Fix: "remove a node that is gone with `mmctl leave NAME --force`"}
+	}
+	return response, lost, err
+}
+
+func (m *member) restartWithout(ctx context.Context, lost []consensus.Member) (*member, error) {
+	var ids []ident.NodeID
+	for _, gone := range lost {
+		m.log.Warn("giving up a node without a majority, as asked", "node", gone.Name)
+		ids = append(ids, gone.ID)
+	}
+	m.stop()
+	err := consensus.Recover(m.folder.raftDir(), m.id, ids)
+	next, startErr := m.startMember(context.WithoutCancel(ctx))
+	if startErr != nil {
+		m.halt(startErr)
+	}
+	return next, errors.Join(err, startErr)
+}

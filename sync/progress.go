@@ -1,0 +1,86 @@
+package sync
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/problem"
+)
+
+// Progress is what a join or resync is doing now. Unlike a table's state, it
+// does not outlive the process.
+type Progress struct {
+	log *slog.Logger
+
+	mu       sync.Mutex
+	step     string
+	bytes    map[ident.Table]*atomic.Int64
+	warnings map[string]problem.Problem
+}
+
+// NewProgress returns a Progress that also logs its warnings.
+func NewProgress(log *slog.Logger) *Progress {
+	return &Progress{log: log, bytes: map[ident.Table]*atomic.Int64{}, warnings: map[string]problem.Problem{}}
+}
+
+// SetStep says, in a user's words, what happens next.
+func (p *Progress) SetStep(step string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.step = step
+}
+
+// Step returns the last step that was set.
+func (p *Progress) Step() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.step
+}
+
+// Warn replaces the warning about a subject. nil withdraws it.
+func (p *Progress) Warn(subject string, warning *problem.Problem) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if warning == nil {
+		delete(p.warnings, subject)
+		return
+	}
+	if p.warnings[subject] != *warning {
+		p.log.Warn(warning.What, "why", warning.Why)
+	}
+	p.warnings[subject] = *warning
+}
+
+// Warnings returns those that still hold.
+func (p *Progress) Warnings() []problem.Problem {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var all []problem.Problem
+	for _, subject := range slices.Sorted(maps.Keys(p.warnings)) {
+		all = append(all, p.warnings[subject])
+	}
+	return slices.Compact(all)
+}
+
+// Fill adds the bytes copied so far to the tables that are being copied.
+func (p *Progress) Fill(tables []TableStatus) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, t := range tables {
+		if count := p.bytes[t.Table]; count != nil && t.State == DataSync {
+			tables[i].Bytes = count.Load()
+		}
+	}
+}
+
+// restart returns a table's counter of bytes, at zero.
+func (p *Progress) restart(table ident.Table) *atomic.Int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.bytes[table] = new(atomic.Int64)
+	return p.bytes[table]
+}

@@ -1,0 +1,124 @@
+package test
+
+import (
+	"fmt"
+	"testing"
+
+	"pgmm/internal/testcluster"
+	"pgmm/internal/testpg"
+)
+
+func TestLeave(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 4, OneServer: true, Schema: `
+		CREATE TABLE t (id int PRIMARY KEY, v text);
+		CREATE TABLE ledger (n bigserial)`})
+	a, b, third, fourth := c.Nodes[0], c.Nodes[1], c.Nodes[2], c.Nodes[3]
+
+	t.Run("the founder, which leads, delivers its last writes and keeps a plain database", func(t *testing.T) {
+		b.Pause(t, a)
+		stop := keepWriting(t, "INSERT INTO ledger VALUES ($1)", a)
+		result := inBackground(t, a, "leave", "a", "--yes")
+		a.AwaitRows(t, "SELECT count(*) FROM mm.closed", "1")
+		wantRefusedWrite(t, a, "INSERT INTO t VALUES (0)", "is leaving")
+		written := stop()
+		b.Resume(t, a)
+		testpg.Must(t, result().Err())
+		c.WantRows(t, "SELECT count(*) FROM ledger", fmt.Sprint(written))
+		c.Forget(a)
+
+		wantPlainDatabase(t, a)
+		a.Exec(t, "INSERT INTO ledger DEFAULT VALUES; ALTER TABLE t ADD note text")
+		a.WantRows(t, "SELECT * FROM ("+linkNames+") l(name) WHERE name ~ ' 1_to|to_1'")
+		wantText(t, a.CtlFails(t, "status"), "is in no cluster")
+		c.WaitHealthy(t)
+	})
+
+	t.Run("a dead node's changes are relayed from the survivor that has them", func(t *testing.T) {
+		b.Pause(t, fourth)
+		fourth.Exec(t, "TRUNCATE ledger")
+		fourth.Exec(t, "INSERT INTO ledger VALUES (1), (1), (2); INSERT INTO t VALUES (1, 'd'), (2, 'd')")
+		fourth.Exec(t, "DELETE FROM ledger WHERE n = 2")
+		b.Exec(t, "INSERT INTO t VALUES (2, 'b')")
+		third.AwaitRows(t, "SELECT n FROM ledger", "1", "1")
+		third.Pause(t, fourth)
+		fourth.Exec(t, "INSERT INTO t VALUES (3, 'never delivered')")
+		fourth.Kill(t)
+
+		wantText(t, b.CtlFails(t, "leave", "d", "--yes"), "mmctl leave d --force")
+		result := b.Try(t, "leave", "d", "--force", "--yes")
+		testpg.Must(t, result.Err())
+		wantText(t, result.Stderr, "two nodes survives no failure")
+		c.Forget(fourth)
+		c.WantRows(t, "SELECT n FROM ledger", "1", "1")
+		c.WantRows(t, "SELECT * FROM t ORDER BY id", "1|d", "2|b")
+		b.WantRows(t, linkNames, "origin 2_to_3", "origin 3_to_2", "slot 2_to_3", "slot 3_to_2")
+		wantRefusedWrite(t, fourth, "INSERT INTO t VALUES (4)", "was removed")
+		c.WaitHealthy(t)
+	})
+
+	t.Run("a removed node that comes back is told how to rejoin", func(t *testing.T) {
+		fourth.Start(t)
+		awaitStatusText(t, fourth, "run `mmctl leave d` on this node")
+		wantText(t, fourth.CtlFails(t, "join", b.Address), "may hold writes that reached no other node")
+		fourth.Ctl(t, "leave", "d", "--yes")
+		wantPlainDatabase(t, fourth)
+		fourth.WantRows(t, "SELECT v FROM t WHERE id = 3", "never delivered")
+		fourth.Exec(t, "DROP TABLE t, ledger")
+		fourth.Join(t, third)
+		c.Nodes = append(c.Nodes, fourth)
+		fourth.Exec(t, "INSERT INTO t VALUES (3, 'again')")
+		c.Converge(t)
+	})
+}
+
+func TestWitnessAndRecover(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY)"})
+	a, b, third := c.ABC()
+	var witnesses []*testcluster.Node
+	for _, name := range []string{"w1", "w2"} {
+		w := c.AddDatabase(t, testcluster.NodeOptions{Name: name, Server: a.Server, Args: []string{"--witness"}, Env: []string{"MM_DSN="}})
+		c.Forget(w)
+		w.Start(t)
+		w.Join(t, b)
+		witnesses = append(witnesses, w)
+	}
+	w1, w2 := witnesses[0], witnesses[1]
+	wantText(t, w1.Ctl(t, "status"), "witness")
+	a.Exec(t, "INSERT INTO t VALUES (1)")
+	w1.Ctl(t, "wait")
+	c.WantRows(t, "TABLE t", "1")
+	wantText(t, a.CtlFails(t, "recover", "--yes"), "a majority of the cluster is running")
+
+	// Three of five are lost, one of them with a write that only c has.
+	b.Pause(t, a)
+	a.Exec(t, "INSERT INTO t VALUES (2)")
+	third.AwaitRows(t, "SELECT count(*) FROM t", "2")
+	for _, lost := range []*testcluster.Node{a, w1, w2} {
+		lost.Kill(t)
+	}
+	c.Forget(a)
+	wantText(t, b.Ctl(t, "recover", "--yes"), "Removed a, w1, w2", "goes on with b, c")
+	c.WantRows(t, "SELECT count(*) FROM t", "2")
+	c.WaitHealthy(t)
+
+	// The old majority comes back, and learns that it is removed.
+	for _, lost := range []*testcluster.Node{a, w1, w2} {
+		lost.Start(t)
+	}
+	awaitStatusText(t, a, `node "a" was removed`)
+	awaitStatusText(t, w1, "is in no cluster")
+	third.Stop(t)
+	third.Start(t)
+
+	// With a witness, two nodes can remove one of them.
+	w1.Join(t, b)
+	b.Kill(t)
+	c.Forget(b)
+	w1.Ctl(t, "leave", "b", "--force", "--yes")
+	c.WaitHealthy(t)
+	wantText(t, third.CtlFails(t, "leave", "c", "--yes"), "last active member with a database")
+	third.Ctl(t, "leave", "w1", "--yes")
+	wantText(t, w1.CtlFails(t, "status"), "is in no cluster")
+}
