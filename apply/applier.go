@@ -50,8 +50,9 @@ type applier struct {
 	// skip is the transaction to set aside, if any.
 	skip *skipRequest
 
-	most         int // transactions in a batch; 0 is any number
-	effort       effort
+	most         int    // transactions in a batch; 0 is any number
+	effort       effort // holds until the stream is past failedAt
+	failedAt     ident.LSN
 	failingSince time.Time
 	flushedAt    time.Time
 	large        *Tx // open between the parts of a large transaction
@@ -74,6 +75,7 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 		if a.session.conn.IsClosed() || ctx.Err() != nil {
 			return err
 		}
+		a.failedAt = batch[0].Commit
 		retry := a.effort.raise(err)
 		if len(batch) > 1 && (!retry || isLockWait(err)) {
 			a.most, a.effort.races = len(batch)/2, 0
@@ -163,7 +165,9 @@ func (a *applier) commit(ctx context.Context, tx *Tx, batch []*change.Txn) error
 	if a.most = 2 * a.most; a.most > 1<<20 {
 		a.most = 0
 	}
-	a.effort, a.failingSince = effort{}, time.Time{}
+	if batch[len(batch)-1].End > a.failedAt {
+		a.effort, a.failingSince = effort{}, time.Time{}
+	}
 	return nil
 }
 

@@ -93,7 +93,9 @@ func (s *Session) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	// Else the origin stays taken until the backend has exited.
-	_ = s.conn.PgConn().Exec(ctx, `ROLLBACK; SELECT pg_catalog.pg_replication_origin_session_reset()`).Close()
+	if !s.tainted && s.conn.PgConn().TxStatus() == 'I' {
+		_ = s.conn.PgConn().Exec(ctx, `SELECT pg_replication_origin_session_reset()`).Close()
+	}
 	pg.Close(s.conn)
 }
 

@@ -187,7 +187,7 @@ func (w *Worker) started(stream *pgoutput.Stream, from ident.LSN, a *applier) {
 		if err := a.session.tidyAfter(ctx, txns); err != nil {
 			return err
 		}
-		a.skip = w.advance(txns)
+		a.skip = w.advance(txns, a.failingSince.IsZero())
 		return nil
 	}
 }
@@ -199,7 +199,7 @@ func (w *Worker) stopped() {
 }
 
 // advance notes committed transactions, and returns the skip that is still due.
-func (w *Worker) advance(txns []*change.Txn) *skipRequest {
+func (w *Worker) advance(txns []*change.Txn, moving bool) *skipRequest {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, txn := range txns {
@@ -219,7 +219,7 @@ func (w *Worker) advance(txns []*change.Txn) *skipRequest {
 		close(w.skip.done)
 		w.skip = nil
 	}
-	if w.stuck == nil {
+	if w.stuck == nil && moving {
 		w.setStateLocked(Streaming, nil)
 	}
 	return w.skip
