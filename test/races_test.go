@@ -97,7 +97,9 @@ func deliveryOrders(s scenario) []deliveryOrder {
 func (st stage) reset(t *testing.T, group []scenario, node int) {
 	t.Helper()
 	for _, s := range group {
-		const emptyAll = `SELECT string_agg('DELETE FROM ' || oid::regclass, ';' ORDER BY oid DESC) FROM pg_class WHERE relkind = 'r' AND relnamespace = $1::text::regnamespace`
+		// As one statement, it breaks no foreign key.
+		const emptyAll = `SELECT 'WITH ' || string_agg(format('t%s AS (DELETE FROM %s)', oid, oid::regclass), ', ') || ' SELECT'
+			FROM pg_class WHERE relkind = 'r' AND relnamespace = $1::text::regnamespace`
 		st.run(t, s, node, testpg.Value[string](t, st.applications[node], emptyAll, s.name)+";"+s.rows)
 	}
 	st.Wait(t)

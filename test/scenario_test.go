@@ -1,7 +1,6 @@
 package test
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/pg"
 	"pgmm/internal/testcluster"
@@ -119,25 +120,17 @@ func (st stage) run(t *testing.T, s scenario, node int, sql string) {
 	testpg.Exec(t, st.applications[node], sql)
 }
 
-// loggedConflict is what scripts may rely on in `mmctl conflicts --json`.
-type loggedConflict struct {
-	Table         string          `json:"table"`
-	Kind          string          `json:"kind"`
-	Key           json.RawMessage `json:"key"`
-	Winner, Loser struct {
-		Node        string          `json:"node"`
-		CommittedAt time.Time       `json:"committed_at"`
-		Row         json.RawMessage `json:"row"`
-	}
-}
+type loggedConflict struct{ Schema, Kind, Loser, Row string }
 
 // conflictsSince lists the races that a write made after a time took part in.
 func conflictsSince(t *testing.T, node *testcluster.Node, start time.Time) []loggedConflict {
 	t.Helper()
-	all := testcluster.JSON[[]loggedConflict](t, node, "conflicts", "--limit", "1000000")
-	return slices.DeleteFunc(all, func(c loggedConflict) bool {
-		return c.Winner.CommittedAt.Before(start) && c.Loser.CommittedAt.Before(start)
-	})
+	rows, _ := node.DB.Query(t.Context(), `
+		SELECT table_schema, kind, coalesce(loser_node, ''), coalesce(loser_row::text, '') FROM mm.conflicts
+		WHERE greatest(winner_committed_at, loser_committed_at) >= $1`, start)
+	conflicts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[loggedConflict])
+	testpg.Must(t, err)
+	return conflicts
 }
 
 // check judges an "expect", "lost" or "nothing lost" step. Rows match in any order.
@@ -146,9 +139,9 @@ func (st stage) check(t *testing.T, s scenario, step scenarioStep, log []loggedC
 	var losers []string
 	found := false
 	for _, c := range log {
-		if strings.HasPrefix(c.Table, s.name+".") {
-			losers = append(losers, fmt.Sprintf("%s: %s lost %.200s", c.Kind, c.Loser.Node, c.Loser.Row))
-			found = found || c.Loser.Node == st.Nodes[step.node].Name && strings.Contains(string(c.Loser.Row), step.text)
+		if c.Schema == s.name {
+			losers = append(losers, fmt.Sprintf("%s: %s lost %.200s", c.Kind, c.Loser, c.Row))
+			found = found || c.Loser == st.Nodes[step.node].Name && strings.Contains(c.Row, step.text)
 		}
 	}
 	switch step.verb {

@@ -137,7 +137,7 @@ func checkTokens(t *testing.T, c *testcluster.Cluster, start time.Time) {
 		t.Error("the storm caused no conflict")
 	}
 	for _, conflict := range conflicts {
-		accounted[stormToken.FindString(string(conflict.Loser.Row))] = true
+		accounted[stormToken.FindString(conflict.Row)] = true
 	}
 	var written []string
 	for _, node := range c.Nodes {

@@ -137,7 +137,7 @@ func CompareSchemas(ctx context.Context, install localpg.Install, left, right st
 	for i, dsn := range []string{left, right} {
 		var stderr strings.Builder
 		cmd := exec.CommandContext(ctx, install.Program("pg_dump"), "--schema-only", "--exclude-schema=mm", "--exclude-schema=mm_private", "--encoding=UTF8", dsn)
-		cmd.Env, cmd.Stderr = CleanEnv(), &stderr
+		cmd.Env, cmd.Stderr = append(CleanEnv(), "PGOPTIONS=-c standard_conforming_strings=on -c quote_all_identifiers=off"), &stderr
 		dump, err := cmd.Output()
 		if err != nil {
 			return fmt.Errorf("pg_dump: %w\n%s", err, stderr.String())

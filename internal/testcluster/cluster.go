@@ -149,8 +149,12 @@ func (c *Cluster) WantRows(t testing.TB, sql string, want ...string) {
 
 func (c *Cluster) finish(t testing.TB) {
 	t.Helper()
+	// Read before the end, which fills the logs with broken connections.
+	var report strings.Builder
 	for _, node := range c.all {
 		node.checkEnd(t)
+		fmt.Fprintf(&report, "--- %s\n%s\n", node.LogFile(), proc.Tail(node.LogFile(), 8))
+		fmt.Fprintf(&report, "--- %s\n%s\n", node.Server.LogFile(), proc.Tail(node.Server.LogFile(), 4))
 	}
 	c.Abort()
 	for _, node := range c.all {
@@ -161,11 +165,6 @@ func (c *Cluster) finish(t testing.TB) {
 	if !t.Failed() {
 		testpg.Must(t, c.Remove())
 		return
-	}
-	var report strings.Builder
-	for _, node := range c.all {
-		fmt.Fprintf(&report, "--- %s\n%s\n", node.LogFile(), proc.Tail(node.LogFile(), 12))
-		fmt.Fprintf(&report, "--- %s\n%s\n", node.Server.LogFile(), proc.Tail(node.Server.LogFile(), 6))
 	}
 	if os.Getenv("PGMM_KEEP_DATA") == "" {
 		testpg.Must(t, c.RemoveData())
