@@ -39,7 +39,8 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 	root.AddCommand(
 		a.initCommand(),
 		a.joinCommand(),
-		a.leaveCommand(), a.recoverCommand(),
+		a.leaveCommand(),
+		a.uninstallCommand(), a.recoverCommand(),
 
 		a.pauseCommand(),
 		a.resumeCommand(),
