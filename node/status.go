@@ -15,12 +15,37 @@ import (
 	"pgmm/internal/transport"
 )
 
+const (
+	nonVoter         = "non-voter"
+	electionPatience = 30 * time.Second
+)
+
 func (n *node) status(ctx context.Context, _ admin.None) (admin.ClusterStatus, error) {
 	m, err := n.member()
 	if err != nil {
 		return admin.ClusterStatus{Node: n.cfg.Name, Problems: problem.All(err)}, nil
 	}
-	return m.clusterStatus(ctx), nil
+	for deadline := time.Now().Add(electionPatience); ; {
+		status := m.clusterStatus(ctx)
+		if !electing(status) || time.Now().After(deadline) || !sleep(ctx, firstRetry) {
+			return status, nil
+		}
+	}
+}
+
+// electing reports whether there is no leader although a majority answers.
+func electing(s admin.ClusterStatus) bool {
+	margin := 0
+	for _, node := range s.Nodes {
+		switch {
+		case node.Role == nonVoter:
+		case node.State == admin.NodeUnreachable:
+			margin--
+		default:
+			margin++
+		}
+	}
+	return s.Leader == "" && margin > 0
 }
 
 func (m *member) clusterStatus(ctx context.Context) admin.ClusterStatus {
@@ -78,7 +103,7 @@ func summarize(state *consensus.State, self ident.NodeID, voters []ident.NodeID,
 func nodeStatus(member consensus.Member, votes bool, r report) admin.NodeStatus {
 	s := admin.NodeStatus{
 		Name: member.Name, ID: member.ID, Address: member.Address, State: admin.NodeState(member.State),
-		Role: "non-voter", Version: r.Version, Postgres: r.Postgres,
+		Role: nonVoter, Version: r.Version, Postgres: r.Postgres,
 	}
 	switch {
 	case r.Leads:
