@@ -3,21 +3,15 @@ package test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"pgmm/internal/admin"
 	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
 )
-
-func nodeSays(t *testing.T, output string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(output, want) {
-			t.Errorf("want %q in:\n%s", want, output)
-		}
-	}
-}
 
 func TestNodeLifeAlone(t *testing.T) {
 	t.Parallel()
@@ -26,7 +20,7 @@ func TestNodeLifeAlone(t *testing.T) {
 	a.Exec(t, `CREATE TABLE first (id serial PRIMARY KEY); CREATE TABLE second (id int PRIMARY KEY); INSERT INTO first DEFAULT VALUES`)
 
 	t.Run("it waits for init", func(t *testing.T) {
-		nodeSays(t, a.CtlFails(t, "status"), "in no cluster", "mmctl init")
+		wantText(t, a.CtlFails(t, "status"), "in no cluster", "mmctl init")
 	})
 
 	// A lock on the second table holds init up after it has changed the first.
@@ -50,17 +44,17 @@ func TestNodeLifeAlone(t *testing.T) {
 	t.Run("init runs again after a crash", func(t *testing.T) {
 		interruptInit(t, func(*os.Process) { a.Kill(t) })
 		a.Start(t)
-		nodeSays(t, a.CtlFails(t, "status"), "init has not finished")
+		wantText(t, a.CtlFails(t, "status"), "init has not finished")
 	})
-	nodeSays(t, a.Ctl(t, "init"), "2 tables")
+	wantText(t, a.Ctl(t, "init"), "2 tables")
 	a.Ctl(t, "status")
-	nodeSays(t, a.CtlFails(t, "init"), "already is a member")
+	wantText(t, a.CtlFails(t, "init"), "already is a member")
 
 	t.Run("it starts before PostgreSQL", func(t *testing.T) {
 		a.Stop(t)
 		a.Server.Kill()
 		a.Start(t)
-		nodeSays(t, a.CtlFails(t, "status"), "its database")
+		wantText(t, a.CtlFails(t, "status"), "its database")
 		a.StartPostgres(t)
 		c.WaitHealthy(t)
 	})
@@ -72,5 +66,81 @@ func TestNodeLifeAlone(t *testing.T) {
 			}
 			return err
 		}))
+	})
+}
+
+func TestNodesSteeredAndWatched(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Schema: `CREATE TABLE t (id int PRIMARY KEY)`})
+	a, b, c := cluster.ABC()
+	for _, node := range cluster.Nodes {
+		if s := node.Status(t); !s.Healthy || s.Leader != "a" || len(s.Nodes) != 3 || len(s.Links) != 6 {
+			t.Fatalf("status on %s as join returned: %+v", node.Name, s)
+		}
+	}
+
+	t.Run("a pause lasts, and shows with its lag", func(t *testing.T) {
+		b.Pause(t, a, a)
+		a.Exec(t, `INSERT INTO t VALUES (1)`)
+		b.Kill(t)
+		b.Start(t)
+		c.Exec(t, `INSERT INTO t VALUES (2)`)
+		b.AwaitRows(t, `SELECT * FROM t`, "2")
+		wantText(t, c.CtlFails(t, "wait", "--timeout", "1s"), "link a -> b is paused", "resume --from a")
+		if link := b.LinkFrom(t, a); link.State != admin.LinkPaused || link.LagBytes == 0 || link.LagSeconds < 1 {
+			t.Errorf("the paused link: %+v", link)
+		}
+		b.WantRows(t, `SELECT * FROM t`, "2")
+		wantText(t, b.CtlFails(t, "pause", "--from", "nobody"), `no node named "nobody"`)
+		b.Resume(t)
+		cluster.Converge(t)
+	})
+
+	t.Run("one node of three still works", func(t *testing.T) {
+		a.Kill(t)
+		b.Kill(t)
+		c.Stop(t)
+		c.Start(t)
+		a.Exec(t, `INSERT INTO t VALUES (3)`)
+		c.AwaitRows(t, `SELECT max(id) FROM t`, "3")
+		c.Pause(t, a)
+		c.Resume(t, a)
+		s := c.Status(t)
+		if s.Healthy || s.Leader != "" || s.Nodes[0].State != admin.NodeUnreachable || s.Nodes[2].State != admin.NodeActive {
+			t.Errorf("status without a majority: %+v", s)
+		}
+		wantText(t, c.CtlFails(t, "wait", "--timeout", "100ms"), "node a: cannot reach", "node b: cannot reach")
+		a.Start(t)
+		b.Start(t)
+		cluster.Converge(t)
+		cluster.WaitHealthy(t)
+	})
+
+	t.Run("the secret changes with no restart", func(t *testing.T) {
+		old, err := os.ReadFile(cluster.SecretFile())
+		testpg.Must(t, err)
+		const next = "the next secret of the cluster\n"
+		for step, text := range []string{string(old) + "\n" + next, next + string(old), next} {
+			testpg.Must(t, os.WriteFile(cluster.SecretFile(), []byte(text), 0o600))
+			for _, node := range cluster.Nodes {
+				node.Process().Signal(syscall.SIGHUP)
+				testpg.Eventually(t, "the secret to be read", func() bool { return strings.Count(node.Log(t), "read the cluster secret again") > step })
+				a.Ctl(t, "status")
+			}
+		}
+		if status, _ := cliRun(t, []string{"MM_SECRET=" + string(old), "MM_NODE=" + a.Address}, cluster.MMCtl, "status"); status != 1 {
+			t.Errorf("the old secret: exit status %d", status)
+		}
+	})
+
+	t.Run("a node moves to another address", func(t *testing.T) {
+		c.Stop(t)
+		moved := strings.Replace(c.Address, "127.0.0.1", "localhost", 1)
+		c.Args = append(c.Args, "--advertise", moved)
+		c.Start(t)
+		testpg.Eventually(t, "the new address", func() bool {
+			s := a.Status(t)
+			return s.Healthy && slices.ContainsFunc(s.Nodes, func(n admin.NodeStatus) bool { return n.Address == moved })
+		})
 	})
 }

@@ -1,0 +1,155 @@
+package test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgmm/internal/localpg"
+	"pgmm/internal/pg"
+	"pgmm/internal/testcluster"
+	"pgmm/internal/testpg"
+)
+
+// copyFolder keeps owners and modes, which PostgreSQL checks.
+func copyFolder(t *testing.T, from, to string) {
+	t.Helper()
+	testpg.Must(t, os.RemoveAll(to))
+	testpg.Must(t, exec.CommandContext(t.Context(), "cp", "-pR", from, to).Run())
+}
+
+func TestTheWrongFolderOrDatabaseIsRefused(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: `CREATE TABLE t (id serial PRIMARY KEY); INSERT INTO t DEFAULT VALUES`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	// refused starts one more mmnode as b, with some flags changed.
+	refused := func(t *testing.T, want string, flags ...string) {
+		t.Helper()
+		args := slices.Concat([]string{"--name", "b", "--dsn", b.DSN.Reveal(), "--data-dir", b.DataDir(), "--listen", "127.0.0.1:0", "--secret-file", c.SecretFile()}, flags)
+		status, output := cliRun(t, nil, c.MMNode, args...)
+		if wantText(t, output, want, "fix: "); status != 1 {
+			t.Errorf("exit status %d", status)
+		}
+	}
+	spare, backup := filepath.Join(b.Dir, "spare"), filepath.Join(b.Dir, "backup")
+
+	t.Run("a second mmnode", func(t *testing.T) {
+		refused(t, "another mmnode is using the data folder")
+		copyFolder(t, b.DataDir(), backup)
+		refused(t, "is running on this database", "--data-dir", backup)
+		b.Ctl(t, "status")
+	})
+	b.Stop(t)
+	t.Run("another node's", func(t *testing.T) {
+		a.Stop(t)
+		defer a.Start(t)
+		refused(t, `belongs to node "b", not "z"`, "--name", "z")
+		refused(t, "the database is node 1 of cluster", "--dsn", a.DSN.Reveal())
+		refused(t, "it has no schema mm", "--dsn", b.Server.DSN("postgres").Reveal())
+	})
+	t.Run("a folder that is lost, damaged or newer", func(t *testing.T) {
+		refused(t, "the data folder is in no cluster", "--data-dir", filepath.Join(t.TempDir(), "empty"))
+		for _, damage := range []struct{ file, text, want string }{
+			{"node.json", `{"format": 1, "na`, "is damaged"},
+			{"node.json", `{"format": 2}`, "run the newer mmnode"},
+			{"raft/log.db", strings.Repeat("noise", 10000), "is damaged"},
+		} {
+			copyFolder(t, b.DataDir(), spare)
+			testpg.Must(t, os.WriteFile(filepath.Join(spare, damage.file), []byte(damage.text), 0o600))
+			refused(t, damage.want, "--data-dir", spare)
+		}
+	})
+	t.Run("a clone, which can be made plain", func(t *testing.T) {
+		testpg.EventuallyNil(t, "a clone", func() error {
+			admin := testpg.Connect(t, b.Server.DSN("postgres"))
+			defer pg.Close(admin)
+			a.Pause(t)
+			b.DB.Reset()
+			_, err := admin.Exec(t.Context(), `CREATE DATABASE clone TEMPLATE app`)
+			return err
+		})
+		a.Resume(t)
+		clone := b.Server.DSN("clone")
+		refused(t, "it is a copy", "--dsn", clone.Reveal())
+		a.Ctl(t, "uninstall", "--yes", "--dsn", clone.Reveal())
+		db := testpg.Connect(t, clone)
+		testpg.Exec(t, db, `ALTER TABLE t ADD plain text; INSERT INTO t DEFAULT VALUES`)
+		testpg.WantRows(t, db, `SELECT to_regnamespace('mm'), count(*) FROM t`, "NULL|2")
+		wantText(t, a.CtlFails(t, "uninstall", "--yes", "--dsn", a.DSN.Reveal()), "an mmnode is running")
+	})
+	b.Start(t)
+	c.WaitHealthy(t)
+
+	t.Run("files put back from a backup", func(t *testing.T) {
+		data := b.Server.DataDir()
+		testpg.Must(t, b.Server.Stop())
+		copyFolder(t, data, data+".backup")
+		b.StartPostgres(t)
+		b.Exec(t, `INSERT INTO t DEFAULT VALUES`)
+		c.Converge(t)
+		b.Stop(t)
+		refused(t, "is older than its database", "--data-dir", backup)
+		b.Start(t)
+
+		b.Server.Kill()
+		copyFolder(t, data+".backup", data)
+		b.StartPostgres(t)
+		awaitStatusText(t, a, "restored from a backup")
+		wantText(t, a.CtlFails(t, "status"), "mmctl leave b --force")
+	})
+}
+
+func TestAnAbsentPeerIsGivenUpAtTheLimit(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{Schema: `CREATE TABLE t (id serial PRIMARY KEY)`, Args: []string{"--max-peer-wal", "8MB"}})
+	a, b, c := cluster.ABC()
+	const writeWAL = `SELECT pg_logical_emit_message(true, 'filler', repeat('x', $1::integer << 20))`
+	c.Kill(t)
+	a.Exec(t, writeWAL, 3)
+	awaitStatusText(t, b, "of WAL for node c")
+	a.Exec(t, writeWAL, 6)
+	testpg.Eventually(t, "c to be removed", func() bool { s := b.Status(t); return s.Healthy && len(s.Nodes) == 2 })
+	a.WantRows(t, `SELECT count(*) FROM pg_replication_slots`, "1")
+	c.Start(t)
+	awaitStatusText(t, c, "was removed")
+	cluster.Forget(c)
+
+	// With no majority a cannot tell who is at fault, and only saves its disk.
+	b.Kill(t)
+	a.Exec(t, `INSERT INTO t DEFAULT VALUES`)
+	a.Exec(t, writeWAL, 9)
+	a.AwaitRows(t, `SELECT count(*) FROM pg_replication_slots`, "0")
+	b.Start(t)
+	awaitStatusText(t, b, "stalled")
+	wantText(t, b.CtlFails(t, "status"), "the slot for node b is gone")
+	a.WantRows(t, `SELECT count(*) FROM pg_replication_slots`, "0")
+}
+
+func TestAClockThatStepsBackIsReported(t *testing.T) {
+	t.Parallel()
+	env, err := localpg.SkewedClock(t.Context(), 0, os.Stderr)
+	testpg.Must(t, err)
+	c := testcluster.New(t)
+	offset := filepath.Join(c.Dir, "offset")
+	setClock := func(seconds string) {
+		testpg.Must(t, os.WriteFile(offset+".new", []byte(seconds), 0o644)) //nolint:gosec // the server's account reads it
+		testpg.Must(t, os.Rename(offset+".new", offset))
+	}
+	setClock("+0")
+	env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, "FAKETIME=") })
+	env = append(env, "FAKETIME_TIMESTAMP_FILE="+offset, "FAKETIME_NO_CACHE=1")
+	a := c.AddNode(t, testcluster.NodeOptions{})
+	b := c.AddNode(t, testcluster.NodeOptions{Postgres: localpg.Options{Env: env}})
+	a.Ctl(t, "init")
+	b.Join(t, a)
+
+	setClock("-3")
+	awaitStatusText(t, a, "node b: its server's clock stepped backward")
+	wantText(t, a.CtlFails(t, "status"), "mmctl verify")
+	b.Kill(t)
+	b.Start(t)
+	awaitStatusText(t, a, "node b: its server's clock stepped backward")
+}
