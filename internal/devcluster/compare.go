@@ -127,6 +127,8 @@ var (
 	ours = regexp.MustCompile(`\A(Name: (.* )?mm_[^;]*; Type: (TRIGGER|EVENT TRIGGER|PUBLICATION)|Name: mm_.*; Type: PUBLICATION TABLE)`)
 	// perNode matches comments, the dump's random key and sequence bounds.
 	perNode = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|    (START WITH|MINVALUE|MAXVALUE) -?\d+|    NO (MINVALUE|MAXVALUE)|)\n`)
+	// notNullName matches the names that PostgreSQL 18 makes up and older versions lack.
+	notNullName = regexp.MustCompile(`CONSTRAINT \S+_not_null\d*"? `)
 )
 
 // CompareSchemas returns an error that shows how two databases' dumps differ,
@@ -144,7 +146,7 @@ func CompareSchemas(ctx context.Context, install localpg.Install, left, right st
 		}
 		for entry := range strings.SplitSeq(string(dump), "\n--\n-- ") {
 			if !ours.MatchString(entry) {
-				entries[i] = append(entries[i], perNode.ReplaceAllString(entry+"\n", ""))
+				entries[i] = append(entries[i], notNullName.ReplaceAllString(perNode.ReplaceAllString(entry+"\n", ""), ""))
 			}
 		}
 	}
