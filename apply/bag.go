@@ -20,10 +20,11 @@ const spareRows = 1000
 // pile is the steps for one row value of a table without a key.
 type pile struct {
 	conflict.Bag
-	row      change.Row
-	literal  string
-	steps    []conflict.Step
-	removals int
+	row         change.Row
+	literal     string
+	steps       []conflict.Step
+	removals    int
+	lastRemoval conflict.Version
 	// found are the stored rows, whose Ref is their index + 1, and missed the ids of stored misses.
 	found  []*stored
 	missed []int64
@@ -46,8 +47,9 @@ func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step) err
 		return tx.insert(ctx, t.Table, mapped(steps, func(s conflict.Step) change.Row { return s.New }))
 	}
 
-	piles, lastRemoval := pileUp(t, steps)
-	if err := tx.findEqualRows(ctx, t.Table, slices.DeleteFunc(slices.Clone(piles), func(p *pile) bool { return p.removals == 0 })); err != nil {
+	piles := pileUp(t, steps)
+	losing := slices.DeleteFunc(slices.Clone(piles), func(p *pile) bool { return p.removals == 0 })
+	if err := tx.findEqualRows(ctx, t.Table, losing); err != nil {
 		return err
 	}
 	if misses {
@@ -65,15 +67,13 @@ func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step) err
 			}
 		}
 	}
-	if lastRemoval.At != 0 {
-		if err := tx.mark(ctx, t, hashOfBagDelete, lastRemoval); err != nil {
-			return err
-		}
+	if err := tx.noteRemovals(ctx, t, losing); err != nil {
+		return err
 	}
 	return tx.writePiles(ctx, t, piles)
 }
 
-func pileUp(t *table, steps []conflict.Step) (piles []*pile, lastRemoval conflict.Version) {
+func pileUp(t *table, steps []conflict.Step) (piles []*pile) {
 	byRow := map[string]*pile{}
 	add := func(row change.Row, step conflict.Step) *pile {
 		literal := string(row.AppendLiteral(nil, t.Key))
@@ -89,14 +89,14 @@ func pileUp(t *table, steps []conflict.Step) (piles []*pile, lastRemoval conflic
 		removal, addition := step, step
 		removal.New, addition.Old = nil, nil
 		if step.Old != nil {
-			add(step.Old, removal).removals++
-			lastRemoval = greater(lastRemoval, step.Version)
+			p := add(step.Old, removal)
+			p.removals, p.lastRemoval = p.removals+1, step.Version
 		}
 		if step.New != nil {
 			add(step.New, addition)
 		}
 	}
-	return piles, lastRemoval
+	return piles
 }
 
 // findEqualRows reads the oldest rows that equal each pile's. It compares text,

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -107,10 +108,8 @@ func (tx *Tx) expireMisses(ctx context.Context, t *table) (more bool, err error)
 	if err == nil {
 		err = tx.findEqualRows(ctx, t.Table, piles)
 	}
-	for _, p := range piles {
-		if err == nil && len(p.found) > 0 {
-			_, err = tx.conn.Exec(ctx, `INSERT INTO mm.doubts (rel, row_text) VALUES ($1::oid, $2)`, t.OID, p.literal)
-		}
+	if err == nil {
+		err = tx.doubt(ctx, t, slices.DeleteFunc(piles, func(p *pile) bool { return len(p.found) == 0 }))
 	}
 	return tag.RowsAffected() == tidyRows, err
 }

@@ -53,14 +53,6 @@ func (tx *Tx) bury(ctx context.Context, t *table, tombstones []tombstone) error 
 	return err
 }
 
-// mark stores a truncation, which has no key, or a delete from a bag.
-func (tx *Tx) mark(ctx context.Context, t *table, hash int64, version conflict.Version) error {
-	_, err := tx.conn.Exec(ctx, `
-		INSERT INTO mm.tombstones (rel, hash, key, committed_at, node_id) VALUES ($1, $2, CASE WHEN $2::bigint <> 0 THEN '' END, $3, $4)`,
-		t.OID, hash, version.At.Time(), version.Node)
-	return err
-}
-
 // eachTombstone runs a query for tombstoneColumns. The key is nil for a truncation.
 func (r *Reader) eachTombstone(ctx context.Context, each func(key *string, version conflict.Version) error, sql string, args ...any) error {
 	var key *string
@@ -102,7 +94,7 @@ func (tx *Tx) readTombstones(ctx context.Context, t *table, keys []*keyed) (g gr
 	err = tx.eachTombstone(ctx, func(key *string, version conflict.Version) error {
 		if key == nil {
 			g.truncated = greater(g.truncated, version)
-		} else if *key != "" {
+		} else {
 			greatest[*key] = greater(greatest[*key], version)
 		}
 		return nil

@@ -59,15 +59,11 @@ func (tx *Tx) truncate(ctx context.Context, t *table, step conflict.Step) error 
 		return err
 	}
 	if t.KeyKind == catalog.NoKey {
-		// A later delete has taken an earlier row here, and may take a later one elsewhere.
-		if _, err := tx.conn.Exec(ctx, `
-			WITH void AS (DELETE FROM mm.misses WHERE rel = $1 AND (committed_at, node_id) <= ($2, $3))
-			INSERT INTO mm.doubts (rel) SELECT $1::oid WHERE EXISTS (
-				SELECT FROM mm.tombstones
-				WHERE rel = $1 AND hash = $4 AND coalesce(committed_at, pg_xact_commit_timestamp(xmin)) > $2)`,
-			t.OID, step.Version.At.Time(), step.Version.Node, hashOfBagDelete); err != nil {
+		if err := tx.truncateBag(ctx, t, step.Version); err != nil {
 			return err
 		}
 	}
-	return tx.mark(ctx, t, hashOfAny, step.Version)
+	_, err := tx.conn.Exec(ctx, `INSERT INTO mm.tombstones (rel, hash, committed_at, node_id) VALUES ($1, $2, $3, $4)`,
+		t.OID, hashOfAny, step.Version.At.Time(), step.Version.Node)
+	return err
 }

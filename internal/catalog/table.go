@@ -56,6 +56,8 @@ type Table struct {
 // Column is one column.
 type Column struct {
 	Name string
+	// Position counts from 0 over all the table's columns, generated ones too.
+	Position int
 	// Type has no modifier, so that a value too long for it fails and is not cut.
 	Type string
 	// FullType has it, and BaseType is the type under any domains.

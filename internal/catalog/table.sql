@@ -22,6 +22,7 @@ WITH target AS (
 ), columns AS (
     SELECT a.attnum, a.attgenerated <> '' AS generated, base.name AS base_type, json_build_object(
         'Name', a.attname,
+        'Position', row_number() OVER (ORDER BY a.attnum) - 1,
         'Type', (SELECT format('%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = a.atttypid),
         'FullType', format_type(a.atttypid, a.atttypmod),
         'BaseType', base.name,

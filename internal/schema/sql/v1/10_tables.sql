@@ -77,7 +77,7 @@ CREATE TABLE mm.tombstones (
     rel          oid     NOT NULL,
     -- Equal for equal keys. 0 is read for every key; 1 marks a delete from a bag.
     hash         bigint  NOT NULL,
-    -- The key as a row literal. NULL stands for the whole table.
+    -- The key, or a bag's whole row, as a literal. NULL stands for the whole table.
     key          text COLLATE "C",
     -- NULL for a local delete, whose version is this row's own stamp.
     committed_at timestamptz,
@@ -99,12 +99,12 @@ CREATE TABLE mm.misses (
 );
 CREATE INDEX ON mm.misses (rel, row_hash);
 
--- Tables without a key on which a race may have left the nodes with different
--- numbers of one row, or of any row where row_text is NULL.
+-- Rows of tables without a key, of which a race may have left the nodes with
+-- different numbers. They are counted again under a fence.
 CREATE TABLE mm.doubts (
     id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     rel      regclass    NOT NULL,
-    row_text text,
+    row_text text        NOT NULL,
     since    timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 

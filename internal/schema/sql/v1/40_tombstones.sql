@@ -50,7 +50,7 @@ BEGIN
         buried := 'pg_catalog.age(OLD.xmin) OPERATOR(pg_catalog.>) 0 OR pg_catalog.pg_xact_commit_timestamp(OLD.xmin) IS NOT NULL';
     END IF;
     body := CASE t.key_kind
-        WHEN 'none' THEN 'INSERT INTO mm.tombstones (rel, hash, key) VALUES (TG_RELID, 1, '''');'
+        WHEN 'none' THEN 'INSERT INTO mm.tombstones (rel, hash, key) VALUES (TG_RELID, 1, mm_private.key_text(OLD));'
         ELSE format('IF %s THEN INSERT INTO mm.tombstones (rel, hash, key) VALUES (TG_RELID, %s, %s); END IF;', buried,
             CASE t.key_kind
                 WHEN 'exact' THEN format('pg_catalog.hashtextextended(%s COLLATE pg_catalog."C", 0)', key)

@@ -1,0 +1,117 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+// Equal rows of a table without a key cannot be told apart, so when deletes race
+// with each other or with a truncation, nodes can give a delete different rows,
+// or none. A node that sees the signs notes the row in mm.doubts. Under a fence,
+// every node then keeps as many of it as the node that has fewest.
+
+// noteRemovals records remote deletes as the trigger does local ones, for truncateBag.
+func (tx *Tx) noteRemovals(ctx context.Context, t *table, piles []*pile) error {
+	if len(piles) == 0 {
+		return nil
+	}
+	whole, positions := make(change.Row, len(t.Columns)+len(t.Generated)), t.positions()
+	_, err := tx.conn.Exec(ctx, `
+		INSERT INTO mm.tombstones (rel, hash, key, committed_at, node_id) SELECT $1, $2, unnest($3::text[]), unnest($4::timestamptz[]), $5`,
+		t.OID, hashOfBagDelete, mapped(piles, func(p *pile) string {
+			for c, column := range t.Columns {
+				whole[column.Position] = p.row[c]
+			}
+			return string(whole.AppendLiteral(nil, positions))
+		}), mapped(piles, func(p *pile) time.Time { return p.lastRemoval.At.Time() }), tx.author)
+	return err
+}
+
+// positions lists the Position of every column.
+func (t *table) positions() []int {
+	positions := make([]int, len(t.Columns)+len(t.Generated))
+	for i := range positions {
+		positions[i] = i
+	}
+	return positions
+}
+
+// truncateBag forgets the misses that a truncation makes void. A later delete
+// may have taken an earlier row here, and take a later one where the truncation came first.
+func (tx *Tx) truncateBag(ctx context.Context, t *table, version conflict.Version) error {
+	var piles []*pile
+	var text []byte
+	positions := t.positions()
+	rows, _ := tx.conn.Query(ctx, `
+		WITH void AS (DELETE FROM mm.misses WHERE rel = $1 AND (committed_at, node_id) <= ($2, $3))
+		SELECT DISTINCT key FROM mm.tombstones WHERE rel = $1 AND hash = $4 AND coalesce(committed_at, pg_xact_commit_timestamp(xmin)) > $2`,
+		t.OID, version.At.Time(), version.Node, hashOfBagDelete)
+	if _, err := pgx.ForEachRow(rows, []any{&text}, func() error {
+		if whole, err := change.ParseLiteral(text, positions, len(positions)); err == nil {
+			row := change.Row(mapped(t.Columns, func(c catalog.Column) []byte { return whole[c.Position] }))
+			piles = append(piles, &pile{literal: string(row.AppendLiteral(nil, t.Key))})
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	return tx.doubt(ctx, t, piles)
+}
+
+func (tx *Tx) doubt(ctx context.Context, t *table, piles []*pile) error {
+	if len(piles) == 0 {
+		return nil
+	}
+	_, err := tx.conn.Exec(ctx, `INSERT INTO mm.doubts (rel, row_text) SELECT DISTINCT $1::oid, unnest($2::text[])`,
+		t.OID, mapped(piles, func(p *pile) string { return p.literal }))
+	return err
+}
+
+// CountRows returns how many of each row, given as in mm.doubts, a table without a key has.
+func (r *Reader) CountRows(ctx context.Context, t *catalog.Table, literals []string) (map[string]int, error) {
+	p, counts := r.newParams(0), map[string]int{}
+	sql := fmt.Sprintf(`SELECT row_text, pg_catalog.count(*)::pg_catalog.text FROM (SELECT %s AS row_text FROM ONLY %s t) r
+		WHERE (row_text IN (SELECT pg_catalog.unnest(%s))) IS TRUE GROUP BY 1`,
+		rowText(t, t.Key), t.Name.SQL(), p.array(len(literals), func(i int) []byte { return []byte(literals[i]) }))
+	return counts, r.run(ctx, t, statement{sql, 2}, p, func(values [][]byte) error {
+		var count int
+		_, err := fmt.Sscan(string(values[1]), &count)
+		counts[string(values[0])] = count
+		return err
+	})
+}
+
+// TrimRows deletes, and logs, the copies of each row beyond the number to keep.
+func (tx *Tx) TrimRows(ctx context.Context, name ident.Table, keep map[string]int) error {
+	t, err := tx.openOne(ctx, name)
+	if err != nil {
+		return err
+	}
+	var piles []*pile
+	for literal, count := range keep {
+		if row, err := change.ParseLiteral([]byte(literal), t.Key, len(t.Columns)); err == nil {
+			piles = append(piles, &pile{row: row, literal: literal, removals: count})
+		}
+	}
+	if err := tx.findEqualRows(ctx, t.Table, piles); err != nil {
+		return err
+	}
+	var surplus []*stored
+	for _, p := range piles {
+		slices.SortFunc(p.found, func(a, b *stored) int { return b.version.Compare(a.version) })
+		surplus = append(surplus, p.found[min(p.removals, len(p.found)):]...)
+	}
+	for _, s := range surplus {
+		tx.logLoss(t.Table, conflict.Loss{Kind: conflict.KeylessMiss, Winner: conflict.Side{Version: conflict.Version{At: tx.began}}, Loser: conflict.Side{Version: s.version, Row: s.row}})
+	}
+	return tx.remove(ctx, t.Table, surplus)
+}
