@@ -9,7 +9,7 @@ import (
 )
 
 // maxReceipts is how many commands may pass between a command and its retry.
-const maxReceipts = 1024
+const maxReceipts = 512
 
 // Command is a change to State with a result, which should be small. Commands
 // and results travel as JSON.

@@ -47,7 +47,7 @@ type Group struct {
 	network *raft.NetworkTransport
 	raft    *raft.Raft
 
-	life        context.Context //nolint:containedctx // raft dials without a context
+	life        context.Context // raft dials without a context
 	halt        context.CancelCauseFunc
 	running     sync.WaitGroup
 	configuring sync.Mutex

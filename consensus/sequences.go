@@ -8,11 +8,11 @@ type Range struct {
 	High int64 `json:"high"`
 }
 
-// Sequence is how far a sequence has been dealt out.
-type Sequence struct {
-	Frontier int64 `json:"frontier"`
-	// Latest is the last range of each node, which may not have stored it yet.
-	Latest map[ident.NodeID]Range `json:"latest,omitempty"`
+// Sequences is how far sequences have been dealt out, by key.
+type Sequences struct {
+	Frontiers map[string]int64 `json:"frontiers,omitempty"`
+	// Reserved holds each node's latest ranges, which it may not have stored yet.
+	Reserved map[ident.NodeID]map[string]Range `json:"reserved,omitempty"`
 }
 
 // RangeRequest asks for one part of what is free below Ceiling, and at least LeastSize.
@@ -28,8 +28,7 @@ type RangeRequest struct {
 // Answer returns the node's range for a request, if the state holds it. With
 // too little left, that is an empty range at the frontier.
 func (s *State) Answer(node ident.NodeID, r RangeRequest) (Range, bool) {
-	sequence := s.Sequences[r.Key]
-	if latest, ok := sequence.Latest[node]; ok && latest.Low >= r.Frontier {
+	if latest, ok := s.Sequences.Reserved[node][r.Key]; ok && latest.Low >= r.Frontier {
 		return latest, true
 	}
 	next := s.nextRange(r)
@@ -38,23 +37,24 @@ func (s *State) Answer(node ident.NodeID, r RangeRequest) (Range, bool) {
 
 func (s *State) nextRange(r RangeRequest) Range {
 	low := r.Frontier
-	if sequence, known := s.Sequences[r.Key]; known {
-		low = max(low, sequence.Frontier)
+	if frontier, known := s.Sequences.Frontiers[r.Key]; known {
+		low = max(low, frontier)
 	}
 	if low >= r.Ceiling || r.Parts < 2 || r.LeastSize < 1 {
 		return Range{low, low}
 	}
-	free := uint64(r.Ceiling - low)                        //nolint:gosec // exact even where the subtraction wraps
-	size := max(free/uint64(r.Parts), uint64(r.LeastSize)) //nolint:gosec // both are positive
+	free := uint64(r.Ceiling - low)                        // exact even where the subtraction wraps
+	size := max(free/uint64(r.Parts), uint64(r.LeastSize)) // both are positive
 	if size > free {
 		return Range{low, low}
 	}
-	return Range{low, low + int64(size)} //nolint:gosec // at most half of 2^64
+	return Range{low, low + int64(size)} // at most half of 2^64
 }
 
 func init() { register(ReserveRanges{}) }
 
 // ReserveRanges gives a node new ranges, which it then reads with State.Answer.
+// The state forgets the node's earlier ranges, unless it asks for them again.
 type ReserveRanges struct {
 	Node     ident.NodeID   `json:"node"`
 	Requests []RangeRequest `json:"requests"`
@@ -66,21 +66,22 @@ func (c ReserveRanges) apply(s *State) (None, error) {
 	if m := s.member(c.Node); m == nil || m.State == Removed {
 		return None{}, noMember(c.Node)
 	}
-	if s.Sequences == nil {
-		s.Sequences = map[string]Sequence{}
+	if s.Sequences.Frontiers == nil {
+		s.Sequences.Frontiers = map[string]int64{}
 	}
+	if s.Sequences.Reserved == nil {
+		s.Sequences.Reserved = map[ident.NodeID]map[string]Range{}
+	}
+	reserved := map[string]Range{}
 	for _, r := range c.Requests {
-		next, answered := s.Answer(c.Node, r)
-		if answered {
-			continue
+		granted, known := s.Answer(c.Node, r)
+		if !known {
+			s.Sequences.Frontiers[r.Key] = granted.High
 		}
-		latest := map[ident.NodeID]Range{c.Node: next}
-		for node, theirs := range s.Sequences[r.Key].Latest {
-			if node != c.Node && s.member(node).State != Removed {
-				latest[node] = theirs
-			}
+		if granted.Low < granted.High {
+			reserved[r.Key] = granted
 		}
-		s.Sequences[r.Key] = Sequence{Frontier: next.High, Latest: latest}
 	}
+	s.Sequences.Reserved[c.Node] = reserved
 	return None{}, nil
 }

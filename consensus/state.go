@@ -35,8 +35,7 @@ type State struct {
 	// Members are in order of id. Removed ones stay, so no id is used twice.
 	Members []Member `json:"members"`
 
-	// Sequences are those for which a range was reserved, by key.
-	Sequences map[string]Sequence `json:"sequences,omitempty"`
+	Sequences Sequences `json:"sequences"`
 
 	DDL DDL `json:"ddl"`
 

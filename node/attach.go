@@ -89,14 +89,14 @@ func (m *member) holdDatabase(ctx context.Context) {
 		if !errors.As(err, new(*problem.Problem)) {
 			err = &problem.Problem{
 				What: fmt.Sprintf("cannot use its database: %v", err),
-				Fix:  fmt.Sprintf("start PostgreSQL at %s; mmnode then resumes by itself", m.cfg.DSN),
+				Fix:  fmt.Sprintf("start PostgreSQL, and mmnode resumes by itself; or correct --dsn (%s)", m.cfg.DSN),
 			}
 		}
 		if m.troubles.set(attachTask, err) {
 			m.log.Error("not replicating", "error", err)
 		}
 		// Two that keep seeing each other must fall out of step.
-		if !sleep(ctx, retry/2+rand.N(retry)) { //nolint:gosec // jitter
+		if !sleep(ctx, retry/2+rand.N(retry)) { // jitter
 			return
 		}
 	}

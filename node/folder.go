@@ -60,7 +60,7 @@ func openFolder(path, name string) (*folder, error) {
 		f.lock, err = os.OpenFile(filepath.Join(f.path, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err == nil {
-		err = syscall.Flock(int(f.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) //nolint:gosec // a descriptor fits
+		err = syscall.Flock(int(f.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) // a descriptor fits
 	}
 	switch {
 	case errors.Is(err, syscall.EWOULDBLOCK):

@@ -17,7 +17,7 @@ import (
 )
 
 // longWait is when a link that waits, say for a lock, no longer counts as streaming.
-const longWait = 10 * time.Second
+const longWait = 3 * time.Second
 
 // links runs one apply worker for each link into this node.
 type links struct {

@@ -63,7 +63,7 @@ type node struct {
 	db *pgxpool.Pool
 
 	// life ends when the process is to stop; halt ends it with an error.
-	life context.Context //nolint:containedctx // a member outlives the call that made it
+	life context.Context // a member outlives the call that made it
 	halt context.CancelCauseFunc
 
 	changing chan struct{} // see exclusively

@@ -52,13 +52,17 @@ func (m *member) reserveRanges(ctx context.Context, needs []sequence.Need) ([]se
 	for _, need := range needs {
 		requests = append(requests, consensus.RangeRequest(need))
 	}
-	open := slices.DeleteFunc(slices.Clone(requests), func(r consensus.RangeRequest) bool {
-		_, answered := m.group.State().Answer(m.id, r)
-		return answered
+	state := m.group.State()
+	open := slices.ContainsFunc(requests, func(r consensus.RangeRequest) bool {
+		_, answered := state.Answer(m.id, r)
+		return !answered
 	})
 	var err error
-	if len(open) > 0 {
-		_, err = consensus.Submit(ctx, m.group, consensus.ReserveRanges{Node: m.id, Requests: open})
+	if open {
+		_, err = consensus.Submit(ctx, m.group, consensus.ReserveRanges{Node: m.id, Requests: requests})
+	} else if len(requests) == 0 && len(state.Sequences.Reserved[m.id]) > 0 && m.group.Leader() != 0 {
+		// Every command copies the state, so what is stored here is best dropped there.
+		_, _ = consensus.Submit(ctx, m.group, consensus.ReserveRanges{Node: m.id})
 	}
 	var grants []sequence.Grant
 	for _, r := range requests {

@@ -135,7 +135,7 @@ func TestAClockThatStepsBackIsReported(t *testing.T) {
 	c := testcluster.New(t)
 	offset := filepath.Join(c.Dir, "offset")
 	setClock := func(seconds string) {
-		testpg.Must(t, os.WriteFile(offset+".new", []byte(seconds), 0o644)) //nolint:gosec // the server's account reads it
+		testpg.Must(t, os.WriteFile(offset+".new", []byte(seconds), 0o644)) // the server's account reads it
 		testpg.Must(t, os.Rename(offset+".new", offset))
 	}
 	setClock("+0")

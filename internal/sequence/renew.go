@@ -29,6 +29,7 @@ type Grant struct {
 }
 
 // Reserve gets ranges from the cluster. It may answer some needs and also fail.
+// It is called even with none, which tells it that earlier grants are stored.
 type Reserve func(context.Context, []Need) ([]Grant, error)
 
 // lowSQL selects the sequences of $1 that have used half of their range.
@@ -58,13 +59,17 @@ func Renew(ctx context.Context, db pg.DB, reserve Reserve) (int, error) {
 	}
 	// Spares are used first, so that they serve without a majority.
 	needs, err := useSpares(ctx, db, all)
-	if err != nil || len(needs) == 0 {
+	if err != nil {
 		return len(all), err
 	}
 	grants, reserveErr := reserve(ctx, needs)
+	frontiers := map[string]int64{}
+	for _, need := range needs {
+		frontiers[need.Key] = need.Frontier
+	}
 	granted := false
 	for _, g := range grants {
-		if i := slices.IndexFunc(needs, func(n Need) bool { return n.Key == g.Key }); g.High == needs[i].Frontier {
+		if g.High == frontiers[g.Key] {
 			continue // no news
 		}
 		granted = true

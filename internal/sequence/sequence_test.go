@@ -199,7 +199,9 @@ func TestASpareServesWithoutAMajority(t *testing.T) {
 	p.wantNext(t, "s", 5001, 8192)
 	testpg.Exec(t, p.a, `SELECT setval('s', 8000)`)
 	_, err := Renew(t.Context(), p.a, func(context.Context, []Need) ([]Grant, error) { return nil, errors.New("no majority") })
-	testpg.Must(t, err)
+	if err == nil {
+		t.Error("the failure to reserve was not reported")
+	}
 	p.wantNext(t, "s", 14335, 8193)
 }
 

@@ -83,7 +83,7 @@ func (r *keyRing) config(protocols ...Protocol) *tls.Config {
 		MinVersion:             tls.VersionTLS13,
 		Certificates:           []tls.Certificate{r.own},
 		ClientAuth:             tls.RequireAnyClientCert,
-		InsecureSkipVerify:     true, //nolint:gosec // there is no chain to check: VerifyConnection pins the key
+		InsecureSkipVerify:     true, // there is no chain to check: VerifyConnection pins the key
 		VerifyConnection:       r.verify,
 		SessionTicketsDisabled: true,
 	}
