@@ -117,7 +117,8 @@ func mismatch(r record, id schema.Identity, found fingerprint) *problem.Problem 
 		return &problem.Problem{
 			What: fmt.Sprintf("the database is node %d of cluster %s, but the data folder is in no cluster", id.Node, id.Cluster),
 			Why:  "the folder was lost or is the wrong one, or the database is another node's or a copy of one",
-			Fix:  "use the --data-dir and --dsn that belong together; if the folder is lost, " + replaceNode(r.Name),
+			Fix: "use the --data-dir and --dsn that belong together; if the folder is lost, " + replaceNode(r.Name) +
+				". `mmctl uninstall` makes a plain database of a copy, or of a cluster's only node",
 		}
 	case id != schema.Identity{Cluster: r.Cluster, Node: r.Node}:
 		return &problem.Problem{

@@ -16,9 +16,6 @@ import (
 	"pgmm/internal/problem"
 )
 
-// longWait is when a link that waits, say for a lock, no longer counts as streaming.
-const longWait = 3 * time.Second
-
 // links runs one apply worker for each link into this node.
 type links struct {
 	// mu is held until a worker has returned, so that a link never has two.
@@ -126,7 +123,7 @@ func (m *member) reportLinks(ctx context.Context, r *report) error {
 		s := linkReport{admin.LinkStatus{State: admin.LinkConnecting}, passed[peer.ID]}
 		if w := m.worker(peer.ID); w != nil {
 			status := w.Status()
-			s.LinkStatus = admin.LinkStatus{State: linkState(status), Problem: status.Problem, Since: status.Since, LastContact: status.LastContact}
+			s.LinkStatus = admin.LinkStatus{State: linkStates[status.State], Problem: status.Problem, Since: status.Since, LastContact: status.LastContact}
 			if status.CaughtUpAt.After(s.CaughtUpAt) {
 				s.CaughtUpAt = status.CaughtUpAt
 			}
@@ -139,12 +136,9 @@ func (m *member) reportLinks(ctx context.Context, r *report) error {
 	return nil
 }
 
-func linkState(s apply.Status) admin.LinkState {
-	switch {
-	case s.State == apply.Connecting:
-		return admin.LinkConnecting
-	case s.State == apply.Streaming || s.State == apply.Waiting && time.Since(s.Since) < longWait:
-		return admin.LinkStreaming
-	}
-	return admin.LinkStalled
+var linkStates = map[apply.State]admin.LinkState{
+	apply.Connecting: admin.LinkConnecting,
+	apply.Streaming:  admin.LinkStreaming,
+	apply.Waiting:    admin.LinkWaiting,
+	apply.Stalled:    admin.LinkStalled,
 }

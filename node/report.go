@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/ident"
@@ -13,7 +15,7 @@ import (
 )
 
 // reportPatience is how long status waits for a node that is silent.
-const reportPatience = 3 * time.Second
+const reportPatience = 5 * time.Second
 
 const reportCall admin.Endpoint[addressee, report] = "report"
 
@@ -88,6 +90,21 @@ func (m *member) report(ctx context.Context) report {
 
 func (m *member) reportDatabase(ctx context.Context, r *report) error {
 	return m.db.QueryRow(ctx, `SELECT split_part(current_setting('server_version'), ' ', 1), clock_timestamp()`).Scan(&r.Postgres, &r.Clock)
+}
+
+func (m *member) reportSubscriptions(ctx context.Context, r *report) error {
+	var name string
+	rows, _ := m.db.Query(ctx, `
+		SELECT subname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database() AND subenabled`)
+	_, err := pgx.ForEachRow(rows, []any{&name}, func() error {
+		r.Warnings = append(r.Warnings, problem.Problem{
+			What: fmt.Sprintf("subscription %q writes to its database", name),
+			Why:  "rows written under another tool's origin do not reach the peers, and lose every conflict",
+			Fix:  "drop the subscription, or leave its tables out with `mmctl table exclude`",
+		})
+		return nil
+	})
+	return err
 }
 
 // gather asks every current member for its report.

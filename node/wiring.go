@@ -68,6 +68,7 @@ func (m *member) reporters() []func(context.Context, *report) error {
 		m.reportClock,
 		m.reportReaders,
 		m.reportSequences,
+		m.reportSubscriptions,
 		m.reportSync,
 	}
 }

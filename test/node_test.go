@@ -59,6 +59,11 @@ func TestNodeLifeAlone(t *testing.T) {
 		c.WaitHealthy(t)
 	})
 
+	t.Run("another tool's subscription is a warning", func(t *testing.T) {
+		a.Session(t, `SET mm.local_ddl = on; CREATE SUBSCRIPTION other CONNECTION 'host=`+t.TempDir()+`' PUBLICATION p WITH (connect = false); ALTER SUBSCRIPTION other ENABLE`)
+		wantText(t, a.Ctl(t, "status"), `subscription "other" writes`)
+	})
+
 	t.Run("files are private", func(t *testing.T) {
 		testpg.Must(t, filepath.Walk(a.DataDir(), func(path string, info os.FileInfo, err error) error {
 			if err == nil && !info.IsDir() && info.Mode() != 0o600 {

@@ -64,6 +64,8 @@ const (
 	LinkStreaming  LinkState = "streaming"
 	LinkPaused     LinkState = "paused"
 	LinkStalled    LinkState = "stalled"
+	// LinkWaiting is held up by something that passes by itself, such as a lock.
+	LinkWaiting LinkState = "waiting"
 	// LinkUnknown is a link into a node that did not answer.
 	LinkUnknown LinkState = "unknown"
 )
