@@ -26,10 +26,10 @@ const (
 	attachTask  = "attach"
 )
 
-// wrongDatabase is a database that this node must not touch.
-type wrongDatabase struct{ error }
+// wrongDatabaseError is a database that this node must not touch.
+type wrongDatabaseError struct{ error }
 
-func (w wrongDatabase) Unwrap() error { return w.error }
+func (w wrongDatabaseError) Unwrap() error { return w.error }
 
 // checkAtStart refuses the wrong database. One that is down is waited for later.
 func (n *node) checkAtStart(ctx context.Context) error {
@@ -42,7 +42,7 @@ func (n *node) checkAtStart(ctx context.Context) error {
 		return nil
 	}
 	defer pg.Close(conn)
-	if err := n.checkDatabase(ctx, conn); errors.As(err, new(wrongDatabase)) {
+	if err := n.checkDatabase(ctx, conn); errors.As(err, new(wrongDatabaseError)) {
 		return err
 	}
 	return nil
@@ -68,7 +68,7 @@ func checkUnheld(ctx context.Context, conn *pgx.Conn) error {
 		case err != nil:
 			return err
 		case time.Now().After(deadline):
-			return wrongDatabase{&problem.Problem{
+			return wrongDatabaseError{&problem.Problem{
 				What: fmt.Sprintf("another mmnode, connected from %s, is running on this database", from),
 				Why:  "a database has one mmnode; the connection of one whose host died ends within 30 seconds",
 				Fix:  "stop that one, or point --dsn at this node's own database",

@@ -37,7 +37,7 @@ func readFingerprint(ctx context.Context, db pg.DB) (fingerprint, error) {
 func checkIdentity(ctx context.Context, db pg.DB, r record) error {
 	id, installed, err := schema.ReadIdentity(ctx, db)
 	if errors.As(err, new(*problem.Problem)) {
-		return wrongDatabase{err}
+		return wrongDatabaseError{err}
 	} else if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func checkIdentity(ctx context.Context, db pg.DB, r record) error {
 		}
 	}
 	if p := mismatch(r, id, found); p != nil {
-		return wrongDatabase{p}
+		return wrongDatabaseError{p}
 	}
 	if r.Node == 0 || r.Database == nil {
 		return nil
@@ -85,13 +85,13 @@ func checkTick(ctx context.Context, db pg.DB, r record) error {
 	}
 	switch {
 	case tick < r.Tick:
-		return wrongDatabase{&problem.Problem{
+		return wrongDatabaseError{&problem.Problem{
 			What: fmt.Sprintf("the database of node %q has gone back to about %s: it was restored from a backup, or lost commits in a crash", r.Name, at.UTC().Format(time.RFC3339)),
 			Why:  "it may lack changes that its peers have, which they will not send again",
 			Fix:  replaceNode(r.Name),
 		}}
 	case tick > r.Tick+1:
-		return wrongDatabase{&problem.Problem{
+		return wrongDatabaseError{&problem.Problem{
 			What: fmt.Sprintf("the data folder of node %q is older than its database: it is a copy, or was restored from a backup", r.Name),
 			Why:  "a node that has forgotten its votes must not vote again",
 			Fix:  "use the newest --data-dir; if that is lost, " + replaceNode(r.Name),

@@ -22,7 +22,7 @@ func Uninstall(ctx context.Context, dsn pg.DSN) (bool, error) {
 	if err != nil || !installed {
 		return false, err
 	}
-	if err := checkUnheld(ctx, conn); errors.As(err, new(wrongDatabase)) {
+	if err := checkUnheld(ctx, conn); errors.As(err, new(wrongDatabaseError)) {
 		return false, &problem.Problem{What: "an mmnode is running on this database", Fix: "use `mmctl leave` for a member; else stop that mmnode first"}
 	} else if err != nil {
 		return false, err
