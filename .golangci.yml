@@ -50,6 +50,10 @@ linters:
     rules:
       - path: _test\.go
         linters: [gocognit, unparam]
+      # Every raft command has this signature.
+      - path: consensus/
+        text: '\.apply - result'
+        linters: [unparam]
 
 formatters:
   enable: [gofmt, goimports]

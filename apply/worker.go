@@ -43,6 +43,8 @@ type Status struct {
 	Position    ident.LSN
 	CaughtUpAt  time.Time
 	LastContact time.Time
+	// Drained is set while all that has arrived is applied.
+	Drained bool
 	// Transactions and Changes count what this worker has applied.
 	Transactions, Changes uint64
 }
@@ -72,6 +74,7 @@ func (w *Worker) Status() Status {
 	if w.stream != nil {
 		w.status.LastContact = w.stream.Heard()
 	}
+	w.status.Drained = w.stream != nil && w.stream.Drained()
 	return w.status
 }
 

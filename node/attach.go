@@ -157,16 +157,6 @@ func (n *node) install(ctx context.Context, db pg.DB, id schema.Identity) error 
 	return n.folder.update(func(r *record) { r.Database, r.Tick = &found, 0 })
 }
 
-// awaitDatabase returns once the member holds its database, with our schema in it.
-func (m *member) awaitDatabase(ctx context.Context) error {
-	for !m.attached.Load() {
-		if !sleep(ctx, 10*time.Millisecond) {
-			return m.detached()
-		}
-	}
-	return nil
-}
-
 // detached says why the member does not hold its database.
 func (m *member) detached() error {
 	if err := m.troubles.get(attachTask); err != nil {

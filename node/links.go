@@ -16,6 +16,9 @@ import (
 	"pgmm/internal/problem"
 )
 
+// recentContact is longer than a live server takes to answer its reader's report.
+const recentContact = 2 * time.Second
+
 // links runs one apply worker for each link into this node.
 type links struct {
 	// mu is held until a worker has returned, so that a link never has two.
@@ -120,10 +123,11 @@ func (m *member) reportLinks(ctx context.Context, r *report) error {
 	}
 	paused := m.folder.read().Paused
 	for _, peer := range m.group.State().Peers(m.id) {
-		s := linkReport{admin.LinkStatus{State: admin.LinkConnecting}, passed[peer.ID]}
+		s := linkReport{LinkStatus: admin.LinkStatus{State: admin.LinkConnecting}, CaughtUpAt: passed[peer.ID]}
 		if w := m.worker(peer.ID); w != nil {
 			status := w.Status()
 			s.LinkStatus = admin.LinkStatus{State: linkStates[status.State], Problem: status.Problem, Since: status.Since, LastContact: status.LastContact}
+			s.Drained = status.Drained && time.Since(status.LastContact) < recentContact
 			if status.CaughtUpAt.After(s.CaughtUpAt) {
 				s.CaughtUpAt = status.CaughtUpAt
 			}

@@ -30,6 +30,8 @@ const (
 type slotReport struct {
 	Active    bool      `json:"active"`
 	Confirmed ident.LSN `json:"confirmed"`
+	// AllSent is set while the slot's sender has nothing left to read.
+	AllSent bool `json:"all_sent"`
 	// LagBytes is the WAL that the reader has not confirmed, and KeptBytes what the slot holds on to.
 	LagBytes  int64 `json:"lag_bytes"`
 	KeptBytes int64 `json:"kept_bytes"`
@@ -42,10 +44,11 @@ func (m *member) readSlots(ctx context.Context) (map[string]slotReport, error) {
 		slots = map[string]slotReport{}
 	)
 	rows, _ := m.db.Query(ctx, `
-		SELECT slot_name, active, coalesce(confirmed_flush_lsn, '0/0')::text,
+		SELECT slot_name, active, coalesce(confirmed_flush_lsn, '0/0')::text, coalesce(sent_lsn >= pg_current_wal_flush_lsn(), false),
 		       greatest(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint, greatest(pg_current_wal_lsn() - restart_lsn, 0)::bigint
-		FROM pg_replication_slots WHERE database = current_database() AND starts_with(slot_name, $1)`, m.cluster.Prefix())
-	_, err := pgx.ForEachRow(rows, []any{&name, &slot.Active, &slot.Confirmed, &slot.LagBytes, &slot.KeptBytes}, func() error {
+		FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid
+		WHERE database = current_database() AND starts_with(slot_name, $1)`, m.cluster.Prefix())
+	_, err := pgx.ForEachRow(rows, []any{&name, &slot.Active, &slot.Confirmed, &slot.AllSent, &slot.LagBytes, &slot.KeptBytes}, func() error {
 		slots[name] = slot
 		return nil
 	})

@@ -59,6 +59,8 @@ type linkReport struct {
 	admin.LinkStatus
 	// CaughtUpAt is the commit time, on the sender's clock, up to which all is applied.
 	CaughtUpAt time.Time `json:"caught_up_at,omitzero"`
+	// Drained is set while all that has arrived is applied.
+	Drained bool `json:"drained,omitempty"`
 }
 
 func (m *member) answerReport(ctx context.Context, to addressee) (report, error) {

@@ -122,11 +122,12 @@ func nodeStatus(member consensus.Member, votes bool, r report) admin.NodeStatus 
 }
 
 func unreachable(member consensus.Member, err error) *problem.Problem {
-	p := &problem.Problem{
-		What: problem.From(err).What,
-		Fix:  fmt.Sprintf("start its mmnode; if it is gone for good, run `mmctl leave %s --force`", member.Name),
-	}
-	if errors.Is(err, transport.ErrWrongSecret) {
+	ifGone := fmt.Sprintf("; if it is gone for good, run `mmctl leave %s --force`", member.Name)
+	p := &problem.Problem{What: problem.From(err).What, Fix: "start its mmnode" + ifGone}
+	if errors.Is(err, context.DeadlineExceeded) {
+		p.What = fmt.Sprintf("no answer from %s within %s", member.Address, reportPatience)
+		p.Fix = "check the network and its mmnode" + ifGone
+	} else if errors.Is(err, transport.ErrWrongSecret) {
 		p.Fix = "give every node the same cluster secret"
 	}
 	return p
@@ -143,9 +144,12 @@ func linkStatus(cluster ident.ClusterID, from, to consensus.Member, reports map[
 	}
 	s.From, s.To = from.Name, to.Name
 	slot, hasSlot := sender.Slots[ident.Link{Cluster: cluster, From: from.ID, To: to.ID}.Name()]
-	s.LagBytes = slot.LagBytes
-	if caughtUp := hasSlot && slot.LagBytes == 0; !caughtUp && !link.CaughtUpAt.IsZero() {
-		s.LagSeconds = max(cmp.Or(sender.Clock, receiver.Clock).Sub(link.CaughtUpAt), 0).Round(time.Millisecond).Seconds()
+	// WAL with nothing in it for the receiver is confirmed late, and is no lag.
+	if caughtUp := hasSlot && slot.LagBytes == 0 || slot.AllSent && link.Drained; !caughtUp {
+		s.LagBytes = slot.LagBytes
+		if !link.CaughtUpAt.IsZero() {
+			s.LagSeconds = max(cmp.Or(sender.Clock, receiver.Clock).Sub(link.CaughtUpAt), 0).Round(time.Millisecond).Seconds()
+		}
 	}
 	if s.Problem != nil {
 		s.Error = s.Problem.What
@@ -156,16 +160,20 @@ func linkStatus(cluster ident.ClusterID, from, to consensus.Member, reports map[
 // faults lists all that makes the cluster unhealthy.
 func faults(s admin.ClusterStatus) []problem.Problem {
 	all := slices.Clone(s.Problems)
+	troubled := map[string]bool{}
 	for _, node := range s.Nodes {
 		if node.Problem != nil {
+			troubled[node.Name] = true
 			all = append(all, about("node "+node.Name, *node.Problem)...)
 		}
 	}
 	for _, link := range s.Links {
 		name := fmt.Sprintf("link %s -> %s is %s", link.From, link.To, link.State)
-		if link.State != admin.LinkStreaming && link.Problem != nil {
+		switch {
+		case link.State == admin.LinkStreaming, link.State == admin.LinkUnknown && troubled[link.To]:
+		case link.Problem != nil:
 			all = append(all, about(name, *link.Problem)...)
-		} else if link.State != admin.LinkStreaming {
+		default:
 			all = append(all, problem.Problem{What: name})
 		}
 	}

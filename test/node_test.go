@@ -99,6 +99,9 @@ func TestNodesSteeredAndWatched(t *testing.T) {
 		wantText(t, b.CtlFails(t, "pause", "--from", "nobody"), `no node named "nobody"`)
 		b.Resume(t)
 		cluster.Converge(t)
+		testpg.Eventually(t, "an idle cluster to show no lag", func() bool {
+			return !slices.ContainsFunc(a.Status(t).Links, func(l admin.LinkStatus) bool { return l.LagBytes > 0 || l.LagSeconds > 0 })
+		})
 	})
 
 	t.Run("one node of three still works", func(t *testing.T) {

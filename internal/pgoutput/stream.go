@@ -50,6 +50,7 @@ type Stream struct {
 	report    chan struct{}
 	heard     atomic.Int64
 	behind    atomic.Bool
+	drained   atomic.Bool
 }
 
 // Open starts reading the publications, a list with commas, from a position on.
@@ -92,8 +93,10 @@ func Open(ctx context.Context, dsn pg.DSN, slot, publications string, from ident
 func (s *Stream) Next() ([]*change.Txn, error) {
 	for {
 		if batch := s.queue.take(); len(batch) > 0 {
+			s.drained.Store(false)
 			return batch, nil
 		}
+		s.drained.Store(true)
 		select {
 		case <-s.queue.added:
 		case <-s.ctx.Done():
@@ -110,6 +113,9 @@ func (s *Stream) Confirm(position ident.LSN) {
 
 // Heard returns when the server last sent anything.
 func (s *Stream) Heard() time.Time { return time.Unix(0, s.heard.Load()) }
+
+// Drained reports whether the caller has dealt with all that has arrived, and waits for more.
+func (s *Stream) Drained() bool { return s.drained.Load() }
 
 // Close ends the stream.
 func (s *Stream) Close() {

@@ -3,6 +3,8 @@ package transport
 import (
 	"context"
 	"crypto/tls"
+	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -104,6 +106,9 @@ func (p *Port) admit(ctx context.Context, raw net.Conn) {
 	target := p.listeners[Protocol(secure.ConnectionState().NegotiatedProtocol)]
 	reason := ""
 	switch {
+	case errors.Is(err, io.EOF): // a check that the port is open
+		_ = raw.Close()
+		return
 	case err != nil:
 		reason = err.Error()
 	case target == nil:
