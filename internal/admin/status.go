@@ -23,6 +23,7 @@ type ClusterStatus struct {
 	Nodes  []NodeStatus `json:"nodes"`
 	Links  []LinkStatus `json:"links"`
 	Tables []TableSync  `json:"tables,omitempty"`
+	Facts
 	// Problems make the cluster unhealthy; those of a node or a link are listed there instead.
 	Problems []problem.Problem `json:"problems,omitempty"`
 	// Warnings leave it healthy.
@@ -50,9 +51,11 @@ type NodeStatus struct {
 	// Role is leader, voter, non-voter or witness.
 	Role string `json:"role"`
 	// Version is mmnode's and Postgres the server's; both are empty if unknown.
-	Version  string           `json:"version,omitempty"`
-	Postgres string           `json:"postgres,omitempty"`
-	Problem  *problem.Problem `json:"problem,omitempty"`
+	Version  string `json:"version,omitempty"`
+	Postgres string `json:"postgres,omitempty"`
+	// ClockAheadSeconds compares its server's clock with the slowest in the cluster.
+	ClockAheadSeconds float64          `json:"clock_ahead_seconds"`
+	Problem           *problem.Problem `json:"problem,omitempty"`
 }
 
 // LinkState is a link's state, as shown to users.
@@ -77,6 +80,12 @@ type LinkStatus struct {
 	State      LinkState `json:"state"`
 	LagBytes   int64     `json:"lag_bytes"`
 	LagSeconds float64   `json:"lag_seconds"`
+	// KeptBytes is the WAL that From keeps for To. At KeptLimitBytes, unless that is 0, To is given up.
+	KeptBytes      int64 `json:"kept_bytes"`
+	KeptLimitBytes int64 `json:"kept_limit_bytes"`
+	// Transactions and Changes count what To has applied since its link last started.
+	Transactions int64 `json:"transactions"`
+	Changes      int64 `json:"changes"`
 	// Error is Problem.What, or empty.
 	Error   string           `json:"error"`
 	Problem *problem.Problem `json:"problem,omitempty"`

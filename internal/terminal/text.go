@@ -33,7 +33,9 @@ func Escape(text string) string {
 	return out.String()
 }
 
-func steers(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) }
+func steers(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
 
 var passwords = regexp.MustCompile(`(postgres(?:ql)?://[^:/@\s]*:)\S*(@)|((?i:password)\s*=\s*)(?:'(?:\\.|[^'\\])*'|[^\s&"]+)`)
 
@@ -95,27 +97,55 @@ func (p *Printer) Problems(label string, problems ...problem.Problem) {
 }
 
 // JSON prints a value, indented.
-func (p *Printer) JSON(value any) { p.json(value, "  ") }
+func (p *Printer) JSON(value any) { p.write(p.encode(value, "  ") + "\n") }
 
 // JSONLine prints a value on one line, as part of a series.
-func (p *Printer) JSONLine(value any) { p.json(value, "") }
+func (p *Printer) JSONLine(value any) { p.write(p.encode(value, "") + "\n") }
 
-func (p *Printer) json(value any, indent string) {
+// JSONArray prints an array that is too long to hold, an item on each line.
+type JSONArray struct {
+	p     *Printer
+	begun bool
+}
+
+// JSONArray prints nothing until Add or End.
+func (p *Printer) JSONArray() *JSONArray { return &JSONArray{p: p} }
+
+// Add prints one item.
+func (a *JSONArray) Add(item any) {
+	lead := "[\n"
+	if a.begun {
+		lead = ",\n"
+	}
+	a.begun = true
+	a.p.write(lead + a.p.encode(item, ""))
+}
+
+// End closes the array.
+func (a *JSONArray) End() {
+	if a.begun {
+		a.p.write("\n]\n")
+	} else {
+		a.p.write("[]\n")
+	}
+}
+
+func (p *Printer) encode(value any, indent string) string {
 	var raw bytes.Buffer
 	encoder := json.NewEncoder(&raw)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", indent)
 	if err := encoder.Encode(value); err != nil {
 		p.err = err
-		return
+		return ""
 	}
 	var out strings.Builder
-	for _, r := range raw.String() {
+	for _, r := range strings.TrimSuffix(raw.String(), "\n") {
 		if r != '\n' && steers(r) { // those that JSON itself lets through
 			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)
 		}
 	}
-	p.write(out.String())
+	return out.String()
 }
