@@ -20,6 +20,8 @@ type stored struct {
 	stamp   conflict.Stamp
 	row     change.Row
 	version conflict.Version // set by date
+	// journaled means that the version is from the journal.
+	journaled bool
 }
 
 // storedResults is the number of result columns that storedSQL has.
@@ -97,7 +99,7 @@ func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twi
 			twins[twin{l.XID, l.Row}]++
 		}
 		if len(l.Versions) > 0 {
-			asked[i].version = l.Versions[n]
+			asked[i].version, asked[i].journaled = l.Versions[n], true
 		}
 	}
 	return nil

@@ -13,8 +13,10 @@ import (
 )
 
 // tombstoneColumns selects a tombstone's key and version. A local one has the
-// version of its own row, and has lost that only if it is very old.
-const tombstoneColumns = `key, coalesce(committed_at, pg_xact_commit_timestamp(xmin), '2000-01-01 00:00:00+00'),
+// version of its own row, and has lost that only if it is very old. Another
+// tool's delete, like its rows, has none.
+const tombstoneColumns = `key, coalesce(committed_at,
+		CASE WHEN (pg_xact_commit_timestamp_origin(xmin)).roident = 0 THEN pg_xact_commit_timestamp(xmin) END, '2000-01-01 00:00:00+00'),
 	coalesce(node_id, (SELECT node_id FROM mm.identity))`
 
 // The values of mm.tombstones.hash that are not a key's.

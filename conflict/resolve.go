@@ -66,6 +66,7 @@ const (
 	Unique       Kind = "unique"
 	KeylessMiss  Kind = "keyless_miss"
 	Resync       Kind = "resync"
+	Repair       Kind = "repair"
 )
 
 // Side is one party to a conflict. A delete has no row.

@@ -1,0 +1,52 @@
+package sync
+
+import (
+	"slices"
+
+	"pgmm/apply"
+)
+
+// ruling says which node is right about a row, and why. It has no reason if nothing decides.
+type ruling struct {
+	source int
+	by     reason
+}
+
+type reason string
+
+const (
+	byVersion  reason = "version"
+	byChoice   reason = "choice"
+	byMajority reason = "majority"
+	noChoice          = -1
+)
+
+// decide rules on one row. A version says nothing about a counter's sum.
+func decide(held []apply.Held, counters bool, chosen int) ruling {
+	if source, found := newest(held); found && !counters {
+		return ruling{source, byVersion}
+	}
+	if chosen != noChoice {
+		return ruling{chosen, byChoice}
+	}
+	best := ruling{}
+	for i, h := range held {
+		agreeing := len(slices.DeleteFunc(slices.Clone(held), func(other apply.Held) bool { return !other.SameRows(h) }))
+		if 2*agreeing > len(held) && (best.by == "" || h.Certainty > held[best.source].Certainty) {
+			best = ruling{i, byMajority}
+		}
+	}
+	return best
+}
+
+// newest finds the node whose version is certainly greater than that of all who disagree with it.
+func newest(held []apply.Held) (source int, found bool) {
+	for i, h := range held {
+		if h.Certainty == apply.Exact && (!found || held[source].Version.Less(h.Version)) {
+			source, found = i, true
+		}
+	}
+	return source, found && !slices.ContainsFunc(held, func(h apply.Held) bool {
+		return !h.SameRows(held[source]) && (h.Certainty == apply.Unversioned || !h.Version.Less(held[source].Version))
+	})
+}

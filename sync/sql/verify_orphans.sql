@@ -1,0 +1,23 @@
+-- For each foreign key of the given tables, or of their partitioned parents, a
+-- query for its values that refer to no row. It compares as the key itself does.
+SELECT k.conrelid::regclass::text, k.conname, k.confrelid::regclass::text,
+       format('SELECT DISTINCT ROW(%s)::text COLLATE "C" FROM %s %s c WHERE num_nulls(%1$s) = 0 AND NOT EXISTS (SELECT FROM %4$s %s p WHERE %s)',
+           pair.columns, CASE WHEN child.relkind <> 'p' THEN 'ONLY' END, k.conrelid::regclass,
+           CASE WHEN parent.relkind <> 'p' THEN 'ONLY' END, k.confrelid::regclass, pair.equal)
+FROM pg_constraint k
+JOIN pg_class child ON child.oid = k.conrelid
+JOIN pg_class parent ON parent.oid = k.confrelid,
+LATERAL (
+    SELECT string_agg(format('c.%I', c.attname), ', ' ORDER BY u.n),
+           string_agg(format('p.%I::%s OPERATOR(%s.%s) c.%I::%s%s', p.attname, format_type(o.oprleft, -1), o.oprnamespace::regnamespace, o.oprname,
+               c.attname, format_type(o.oprright, -1), ' COLLATE ' || nullif(p.attcollation, 0)::regcollation), ' AND '),
+           bool_and(o.oprname = '=')
+    FROM unnest(k.conkey, k.confkey, k.conpfeqop) WITH ORDINALITY u(child, parent, operator, n)
+    JOIN pg_attribute c ON (c.attrelid, c.attnum) = (k.conrelid, u.child)
+    JOIN pg_attribute p ON (p.attrelid, p.attnum) = (k.confrelid, u.parent)
+    JOIN pg_operator o ON o.oid = u.operator
+) pair(columns, equal, plain)
+WHERE k.contype = 'f' AND k.conparentid = 0 AND pair.plain AND k.conrelid IN (
+    SELECT to_regclass(name) FROM unnest($1::text[]) name
+    UNION SELECT a.relid FROM unnest($1::text[]) name, pg_partition_ancestors(to_regclass(name)) a)
+ORDER BY 1, 2
