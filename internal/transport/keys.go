@@ -34,6 +34,8 @@ type Keys struct{ ring atomic.Pointer[keyRing] }
 type keyRing struct {
 	own      tls.Certificate
 	accepted []ed25519.PublicKey
+	// passwords open the console, one for each secret.
+	passwords []string
 }
 
 // NewKeys derives keys. The first secret is the one shown to others; all are accepted.
@@ -58,6 +60,7 @@ func (k *Keys) Replace(secrets ...Secret) error {
 		}
 		private := ed25519.NewKeyFromSeed(seed)
 		ring.accepted = append(ring.accepted, ed25519.PublicKey(private[ed25519.SeedSize:]))
+		ring.passwords = append(ring.passwords, consolePassword(seed))
 		if i == 0 {
 			if ring.own, err = certificate(private); err != nil {
 				return err
