@@ -21,7 +21,7 @@ func (n *node) checkup(ctx context.Context, _ admin.None) (admin.Checkup, error)
 	for i, member := range members {
 		examining.Go(func() { databases[i] = doctor.Examine(ctx, m.dsnOf(member), member.Name) })
 	}
-	status := m.clusterStatus(ctx)
+	status := m.fullStatus(ctx)
 	examining.Wait()
 	ok := status.Healthy
 	for _, database := range databases {

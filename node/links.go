@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -128,6 +129,10 @@ func (m *member) reportLinks(ctx context.Context, r *report) error {
 			status := w.Status()
 			s.LinkStatus = admin.LinkStatus{State: linkStates[status.State], Problem: status.Problem, Since: status.Since, LastContact: status.LastContact}
 			s.Drained = status.Drained && time.Since(status.LastContact) < recentContact
+			s.Transactions, s.Changes = int64(status.Transactions), int64(status.Changes)
+			if p := status.Problem; p != nil { // the worker does not know this node's address
+				s.Problem = &problem.Problem{What: p.What, Why: p.Why, Fix: strings.Replace(p.Fix, "mmctl skip", "mmctl --node "+m.cfg.Advertise+" skip", 1)}
+			}
 			if status.CaughtUpAt.After(s.CaughtUpAt) {
 				s.CaughtUpAt = status.CaughtUpAt
 			}

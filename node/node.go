@@ -46,6 +46,12 @@ type Config struct {
 	// MaxPeerWAL is how many bytes of WAL are kept for an absent peer; 0 is no limit.
 	MaxPeerWAL int64
 
+	// HTTP is the address of the console, metrics and probes, or empty.
+	HTTP        string
+	ReadyMaxLag time.Duration
+	// VerifyInterval is 0 for no scheduled verify.
+	VerifyInterval time.Duration
+
 	Version string
 	Log     *slog.Logger
 }
@@ -117,6 +123,12 @@ func (n *node) serve(ctx context.Context) error {
 		n.log.Info("in no cluster; waiting for mmctl init or mmctl join")
 	} else if _, err := n.startMember(ctx); err != nil {
 		return err
+	}
+	stopHTTP, err := n.startHTTP(ctx)
+	if err != nil {
+		n.halt(err)
+	} else {
+		defer stopHTTP()
 	}
 	server := admin.NewServer(n.log)
 	n.routes(server)

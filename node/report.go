@@ -39,8 +39,10 @@ type report struct {
 	Version  string `json:"version"`
 	Postgres string `json:"postgres"`
 	Leads    bool   `json:"leads"`
-	// Clock is the server's.
-	Clock time.Time `json:"clock,omitzero"`
+	// Clock is the server's, read ClockAge before the report was done.
+	Clock      time.Time     `json:"clock,omitzero"`
+	ClockAge   time.Duration `json:"clock_age"`
+	MaxPeerWAL int64         `json:"max_peer_wal"`
 	// Links are those into the member, by peer.
 	Links map[ident.NodeID]linkReport `json:"links"`
 	// Slots are those on the member's server, by name.
@@ -52,6 +54,8 @@ type report struct {
 
 	// unreachable is set, and nothing else, if the member gave no report.
 	unreachable error
+	// clockRead and received are on the clocks of the member and of the asker.
+	clockRead, received time.Time
 }
 
 // linkReport lacks the names and the lag, which take the sender's report too.
@@ -71,7 +75,7 @@ func (m *member) answerReport(ctx context.Context, to addressee) (report, error)
 }
 
 func (m *member) report(ctx context.Context) report {
-	r := report{Version: m.cfg.Version, Leads: m.group.IsLeader(), Links: map[ident.NodeID]linkReport{}}
+	r := report{Version: m.cfg.Version, MaxPeerWAL: m.cfg.MaxPeerWAL, Leads: m.group.IsLeader(), Links: map[ident.NodeID]linkReport{}}
 	if m.cfg.Witness {
 		r.Warnings = m.troubles.all()
 		return r
@@ -87,10 +91,12 @@ func (m *member) report(ctx context.Context) report {
 		}
 	}
 	r.Warnings = append(r.Warnings, m.troubles.all()...)
+	r.ClockAge = time.Since(r.clockRead)
 	return r
 }
 
 func (m *member) reportDatabase(ctx context.Context, r *report) error {
+	defer func() { r.clockRead = time.Now() }()
 	return m.db.QueryRow(ctx, `SELECT split_part(current_setting('server_version'), ' ', 1), clock_timestamp()`).Scan(&r.Postgres, &r.Clock)
 }
 
@@ -127,6 +133,7 @@ func (m *member) gather(ctx context.Context, state *consensus.State) map[ident.N
 			} else if r, err = reportCall.Call(ctx, m.client, member.Address, m.to(member)); err != nil {
 				r = report{unreachable: err}
 			}
+			r.received = time.Now()
 			mu.Lock()
 			defer mu.Unlock()
 			reports[member.ID] = r

@@ -26,7 +26,7 @@ func (n *node) status(ctx context.Context, _ admin.None) (admin.ClusterStatus, e
 		return admin.ClusterStatus{Node: n.cfg.Name, Problems: problem.All(err)}, nil
 	}
 	for deadline := time.Now().Add(electionPatience); ; {
-		status := m.clusterStatus(ctx)
+		status := m.fullStatus(ctx)
 		if !electing(status) || time.Now().After(deadline) || !sleep(ctx, firstRetry) {
 			return status, nil
 		}
@@ -96,6 +96,7 @@ func summarize(state *consensus.State, self ident.NodeID, voters []ident.NodeID,
 			s.Links = append(s.Links, linkStatus(state.Cluster, from, to, reports))
 		}
 	}
+	addClocks(&s, reports)
 	s.Healthy = len(faults(s)) == 0
 	return s
 }
@@ -144,6 +145,7 @@ func linkStatus(cluster ident.ClusterID, from, to consensus.Member, reports map[
 	}
 	s.From, s.To = from.Name, to.Name
 	slot, hasSlot := sender.Slots[ident.Link{Cluster: cluster, From: from.ID, To: to.ID}.Name()]
+	s.KeptBytes, s.KeptLimitBytes = slot.KeptBytes, sender.MaxPeerWAL
 	// WAL with nothing in it for the receiver is confirmed late, and is no lag.
 	if caughtUp := hasSlot && slot.LagBytes == 0 || slot.AllSent && link.Drained; !caughtUp {
 		s.LagBytes = slot.LagBytes

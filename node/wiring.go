@@ -24,6 +24,19 @@ func (n *node) routes(s *admin.Server) {
 	barrierCall.Handle(s, asMember(n, (*member).answerBarrier))
 	passCall.Handle(s, asMember(n, (*member).answerPass))
 
+	admin.Conflicts.Handle(s, streamWithData(n, (*member).conflicts))
+	admin.Restore.Handle(s, withData(n, (*member).restore))
+	admin.Journal.Handle(s, streamWithData(n, (*member).browseJournal))
+	admin.Skip.Handle(s, withData(n, (*member).skip))
+	admin.ListSkipped.Handle(s, withData(n, (*member).listSkipped))
+	admin.ShowSkipped.Handle(s, streamWithData(n, (*member).showSkipped))
+	admin.RetrySkip.Handle(s, withData(n, (*member).retrySkipped))
+	admin.DiscardSkip.Handle(s, withData(n, (*member).discardSkipped))
+
+	admin.Verify.Handle(s, streamWithData(n, (*member).verify))
+	admin.Repair.Handle(s, streamWithData(n, (*member).repair))
+	verifiedCall.Handle(s, withData(n, (*member).answerVerified))
+
 	admin.Pause.Handle(s, asMember(n, (*member).pause))
 	admin.Resume.Handle(s, asMember(n, (*member).resume))
 }
@@ -49,6 +62,8 @@ func (m *member) databaseTasks() []task {
 		m.runKeeper,
 		m.keepTicking,
 		m.watchClock,
+		m.verifyOnSchedule,
+		m.reconciler("publish the status in SQL", publishInterval, m.publishStatus),
 		m.watchReaders,
 		m.reconciler("record the nodes' names", 0, m.recordNames),
 		m.reconciler("announce this node's address", 0, m.announceAddress),
@@ -66,6 +81,7 @@ func (m *member) reporters() []func(context.Context, *report) error {
 		m.reportDatabase,
 		m.reportLinks,
 		m.reportClock,
+		m.reportDoubts,
 		m.reportReaders,
 		m.reportSequences,
 		m.reportSubscriptions,

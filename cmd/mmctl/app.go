@@ -72,17 +72,21 @@ func follow[Request, Event any](ctx context.Context, a *app, stream admin.Stream
 	return explain(ctx, stream.Call(ctx, a.client, string(a.node), request, receive))
 }
 
+func (a *app) keys() (*transport.Keys, error) {
+	secrets, err := config.Secrets(a.secretFile)
+	if a.secretFile == "" && os.Getenv(config.SecretVariable) == "" {
+		return nil, command.Usage(err)
+	} else if err != nil {
+		return nil, err
+	}
+	return transport.NewKeys(secrets...)
+}
+
 func (a *app) connect() error {
 	if a.client != nil {
 		return nil
 	}
-	secrets, err := config.Secrets(a.secretFile)
-	if a.secretFile == "" && os.Getenv(config.SecretVariable) == "" {
-		return command.Usage(err)
-	} else if err != nil {
-		return err
-	}
-	keys, err := transport.NewKeys(secrets...)
+	keys, err := a.keys()
 	if err != nil {
 		return err
 	}
@@ -161,18 +165,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 func durationFlag(cmd *cobra.Command, target *time.Duration, name string, value time.Duration, usage string) {
 	*target = value
 	cmd.Flags().Var((*config.Duration)(target), name, usage)
-}
-
-// completeNodes completes a member's name.
-func (a *app) completeNodes(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-	a.startGrace = 0
-	if config.FromEnvironment(connectionFlags(cmd)) != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	status, _ := call(cmd.Context(), a, 3*time.Second, admin.Status, admin.None{}) // no answer, no names
-	var names []string
-	for _, node := range status.Nodes {
-		names = append(names, node.Name)
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

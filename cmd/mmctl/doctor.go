@@ -15,7 +15,7 @@ import (
 	"pgmm/internal/terminal"
 )
 
-const maxObjectsShown = 8
+const maxObjectsShown = 5
 
 func (a *app) doctorCommand() *cobra.Command {
 	var dsn pg.DSN

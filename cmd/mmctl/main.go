@@ -47,7 +47,13 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 		a.waitCommand(),
 
 		a.devCommand(),
+		a.conflictsCommand(),
+		a.consolePasswordCommand(),
 		a.doctorCommand(),
+		a.journalCommand(),
+		a.repairCommand(),
+		a.skipCommand(),
+		a.verifyCommand(),
 		a.secretCommand(),
 		a.statusCommand(),
 	)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,6 +95,7 @@ func printStatus(p *terminal.Printer, s admin.ClusterStatus, now time.Time) {
 		p.Linef("Cluster %s is %s. Leader: %s.", s.Cluster, health, cmp.Or(s.Leader, "none"))
 		printNodes(p, s.Nodes)
 		printLinks(p, s.Links, now)
+		printFacts(p, s.Facts, now)
 	}
 	if len(s.Tables) > 0 {
 		p.Linef("")
@@ -120,16 +122,54 @@ func printLinks(p *terminal.Printer, links []admin.LinkStatus, now time.Time) {
 	if len(links) == 0 {
 		return
 	}
-	rows := [][]string{{"LINK", "STATE", "LAG", "BEHIND", "LAST CONTACT"}}
+	rows := [][]string{{"LINK", "STATE", "LAG", "BEHIND", "LAST CONTACT", "WAL KEPT"}}
 	for _, l := range links {
-		row := []string{linkName(l), string(l.State), "-", "-", "-"}
+		row := []string{linkName(l), string(l.State), "-", terminal.Bytes(l.LagBytes), "-", terminal.Bytes(l.KeptBytes)}
 		if l.State != admin.LinkUnknown {
-			row[2], row[3], row[4] = terminal.Duration(seconds(l.LagSeconds)), terminal.Bytes(l.LagBytes), terminal.Ago(l.LastContact, now)
+			row[2], row[4] = terminal.Duration(seconds(l.LagSeconds)), terminal.Ago(l.LastContact, now)
+		}
+		if l.KeptLimitBytes > 0 {
+			row[5] += " of " + terminal.Bytes(l.KeptLimitBytes)
 		}
 		rows = append(rows, row)
 	}
 	p.Linef("")
 	p.Table(rows)
+}
+
+func printFacts(p *terminal.Printer, facts admin.Facts, now time.Time) {
+	rows := [][]string{
+		{"Clock skew:", terminal.Duration(seconds(facts.ClockSkewSeconds))},
+		{"Conflicts:", fmt.Sprintf("%d in the last hour", facts.RecentConflicts)},
+	}
+	if s := facts.Sequence; s != nil {
+		rows = append(rows, []string{"Sequences:", fmt.Sprintf("%s has the least headroom, %.0f%%", s.Name, 100*s.Headroom)})
+	}
+	if len(facts.Verified) > 0 {
+		rows = append(rows, []string{"Found equal:", foundEqual(facts, now)})
+	}
+	var unreplicated []string
+	for _, table := range facts.Unreplicated {
+		unreplicated = append(unreplicated, fmt.Sprintf("%s (%s)", table.Name, table.Why))
+	}
+	if len(unreplicated) > 0 {
+		rows = append(rows, []string{"Not replicated:", firstOf(unreplicated)})
+	}
+	p.Linef("")
+	p.Table(rows)
+}
+
+// foundEqual names the tables that have gone longest without proof.
+func foundEqual(facts admin.Facts, now time.Time) string {
+	tables := slices.SortedStableFunc(slices.Values(facts.Verified), func(a, b admin.VerifiedTable) int { return a.EqualAt.Compare(b.EqualAt) })
+	if tables[len(tables)-1].EqualAt.IsZero() {
+		return "no table yet; see `mmctl verify`"
+	}
+	var parts []string
+	for _, table := range tables {
+		parts = append(parts, table.Name+" "+terminal.Ago(table.EqualAt, now))
+	}
+	return firstOf(parts)
 }
 
 // allProblems gathers the problems of the cluster, its nodes and its links.

@@ -38,6 +38,7 @@ func newSettings() *settings {
 			JournalRetention:  time.Minute,
 			ConflictRetention: 30 * config.Day,
 			MaxPeerWAL:        16 << 30,
+			ReadyMaxLag:       30 * time.Second,
 			Version:           version.String(),
 		},
 	}
@@ -55,6 +56,9 @@ func newSettings() *settings {
 	f.Var((*config.Duration)(&n.JournalRetention), "journal-retention", "keep journal entries at least this long")
 	f.Var((*config.Duration)(&n.ConflictRetention), "conflict-retention", "keep the conflict log this long")
 	f.Var((*config.Size)(&n.MaxPeerWAL), "max-peer-wal", "give up an absent peer for which this much WAL is kept; 0 never does")
+	f.Var((*config.Duration)(&n.VerifyInterval), "verify-interval", "verify each table this often, throttled (default never)")
+	f.Var((*config.Address)(&n.HTTP), "http", "serve the console, /metrics, /healthz and /readyz here (default off)")
+	f.Var((*config.Duration)(&n.ReadyMaxLag), "ready-max-lag", "/readyz fails while the node is further behind a running peer")
 	f.TextVar(&s.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	f.StringVar(&s.logFormat, "log-format", "text", "text or json")
 	s.fileFlag.Var(&s.file, "config", "TOML file with the same keys")

@@ -179,5 +179,7 @@ SELECT r.seq AS sequence,
        r.spare IS NOT NULL AS has_spare_range,
        least(r.direction * r.first, r.direction * r.last)::bigint AS declared_min,
        greatest(r.direction * r.first, r.direction * r.last)::bigint AS declared_max,
-       div(greatest(r.ceiling - r.frontier, 0), abs(s.seqincrement::numeric)) AS unassigned_values
+       div(greatest(r.ceiling - r.frontier, 0), abs(s.seqincrement::numeric)) AS unassigned_values,
+       -- The share of all its values that those are; NULL if it never runs out.
+       CASE WHEN NOT s.seqcycle THEN least(greatest(r.ceiling - r.frontier, 0) / nullif(r.ceiling - r.start, 0), 1)::float8 END AS headroom
 FROM mm.sequence_ranges r JOIN pg_sequence s ON s.seqrelid = r.seq;
