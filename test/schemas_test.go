@@ -138,3 +138,19 @@ func TestRowsAreWrittenWithTheirOwnersRights(t *testing.T) {
 	c.Converge(t)
 	b.WantRows(t, others)
 }
+
+// Under FULL identity PostgreSQL would refuse the application's updates to these tables.
+func TestInitRefusesTablesThatItWouldBreak(t *testing.T) {
+	t.Parallel()
+	_, newer := testcluster.Versions(t)
+	a := testcluster.New(t).AddNode(t, testcluster.NodeOptions{Postgres: localpg.Options{Install: newer}})
+	a.Exec(t, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1); CREATE PUBLICATION narrow FOR TABLE t (id)")
+	causes := []string{"narrow"}
+	if newer.Major >= 18 {
+		a.Exec(t, "ALTER TABLE t ADD doubled int GENERATED ALWAYS AS (n * 2) VIRTUAL")
+		causes = append(causes, "column doubled")
+	}
+	wantText(t, a.CtlFails(t, "init"), causes...)
+	a.WantRows(t, "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'mm%'")
+	a.Exec(t, "UPDATE t SET n = 2")
+}

@@ -24,16 +24,28 @@ var (
 )
 
 const (
-	stormKeys         = 200
-	stormTransactions = 400 // per node and round
+	stormKeys         = 50  // in each table
+	stormWriters      = 2   // on each node
+	stormTransactions = 150 // of each writer in a round
 )
+
+var stormTables = []string{"plain", "clashing", "deferred", "loose", "parted", "keyless"}
 
 // Every row written gets a token of its own. Local triggers note which were
 // written, and which a later write replaced with its eyes open.
 const stormSchema = `
 	CREATE TABLE plain (id int PRIMARY KEY, email int, token text);
 	CREATE TABLE clashing (id int PRIMARY KEY, email int UNIQUE, token text);
+	CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, email int UNIQUE DEFERRABLE INITIALLY DEFERRED, token text);
+	CREATE FUNCTION slot(n int) RETURNS int4range IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN int4range(n, n + 2); END';
+	CREATE TABLE loose (id numeric PRIMARY KEY, email int, token text, EXCLUDE USING gist (slot(email) WITH &&));
+	CREATE TABLE parted (id int PRIMARY KEY, email int, token text) PARTITION BY RANGE (id);
+	CREATE TABLE parted_low PARTITION OF parted FOR VALUES FROM (0) TO (25);
+	CREATE TABLE parted_high PARTITION OF parted DEFAULT;
 	CREATE TABLE keyless (id int, email int, token text);
+	CREATE VIEW live AS SELECT token FROM (
+		TABLE plain UNION ALL TABLE clashing UNION ALL TABLE deferred UNION ALL TABLE loose UNION ALL TABLE parted UNION ALL TABLE keyless) everything;
+
 	CREATE UNLOGGED TABLE written (token text);
 	CREATE UNLOGGED TABLE replaced (token text);
 	CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -43,10 +55,7 @@ const stormSchema = `
 		IF TG_OP IN ('UPDATE', 'INSERT') THEN INSERT INTO written VALUES (NEW.token); END IF;
 		RETURN NULL;
 	END $$;
-	CREATE TRIGGER note_truncate BEFORE TRUNCATE ON plain EXECUTE FUNCTION note();
-	CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON plain FOR EACH ROW EXECUTE FUNCTION note();
-	CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON clashing FOR EACH ROW EXECUTE FUNCTION note();
-	CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON keyless FOR EACH ROW EXECUTE FUNCTION note()`
+	CREATE TRIGGER note_truncate BEFORE TRUNCATE ON plain EXECUTE FUNCTION note();`
 
 var stormToken = regexp.MustCompile(`token-[0-9a-f]{16}`)
 
@@ -60,7 +69,11 @@ func TestStorm(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	t.Logf("-storm.seed=%d", seed)
-	c := testcluster.Start(t, testcluster.Options{Schema: stormSchema, Args: []string{"--journal-retention", "1s"}})
+	schema := stormSchema
+	for _, table := range stormTables {
+		schema += "CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON " + table + " FOR EACH ROW EXECUTE FUNCTION note();"
+	}
+	c := testcluster.Start(t, testcluster.Options{Schema: schema, Args: []string{"--journal-retention", "1s"}})
 	for round := range *stormRounds {
 		start := time.Now()
 		blow(t, c, seed, uint64(round))
@@ -74,13 +87,13 @@ func blow(t *testing.T, c *testcluster.Cluster, seed, round uint64) {
 	t.Helper()
 	source := func(i int) *rand.Rand { return rand.New(rand.NewPCG(seed, round<<8|uint64(i))) }
 	writers, writing := errgroup.WithContext(t.Context())
-	for i, node := range c.Nodes {
-		writers.Go(func() error { return stormWrites(writing, node, source(i)) })
+	for i := range stormWriters * len(c.Nodes) {
+		writers.Go(func() error { return stormWrites(writing, c.Nodes[i%len(c.Nodes)], source(i+1)) })
 	}
 	failure := make(chan error, 1)
 	go func() { failure <- writers.Wait() }()
 
-	for random := source(len(c.Nodes)); writing.Err() == nil; {
+	for random := source(0); writing.Err() == nil; {
 		pair := random.Perm(len(c.Nodes))
 		if node, peer := c.Nodes[pair[0]], c.Nodes[pair[1]]; random.IntN(3) == 0 {
 			node.Pause(t, peer)
@@ -96,37 +109,46 @@ func blow(t *testing.T, c *testcluster.Cluster, seed, round uint64) {
 }
 
 func stormWrites(ctx context.Context, node *testcluster.Node, random *rand.Rand) error {
+	const rowMoved = "40001"
+	expected := []string{pg.UniqueViolation, pg.ExclusionViolation, pg.DeadlockDetected, rowMoved}
 	for range stormTransactions {
 		var statements []string
 		for range 1 + random.IntN(3) {
 			statements = append(statements, stormStatement(random))
 		}
 		sql := strings.Join(statements, ";")
-		if _, err := node.DB.Exec(ctx, sql); err != nil && pg.Code(err) != pg.UniqueViolation && pg.Code(err) != pg.DeadlockDetected {
+		if _, err := node.DB.Exec(ctx, sql); err != nil && !slices.Contains(expected, pg.Code(err)) {
 			return fmt.Errorf("node %s: %s: %w", node.Name, sql, err)
 		}
-		time.Sleep(time.Duration(random.IntN(8)) * time.Millisecond)
+		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
 	}
 	return nil
 }
 
 func stormStatement(random *rand.Rand) string {
-	table := []string{"plain", "plain", "clashing", "clashing", "keyless"}[random.IntN(5)]
-	id, other, token := random.IntN(stormKeys), random.IntN(stormKeys), fmt.Sprintf("'token-%016x'", random.Uint64())
-	one := fmt.Sprintf("ctid = (SELECT min(ctid) FROM %s WHERE id = %d)", table, id)
+	table := stormTables[random.IntN(len(stormTables))]
+	// Equal keys with different text, where the key is numeric.
+	key := func() string { return fmt.Sprintf("%.*f", random.IntN(3), float64(random.IntN(stormKeys))) }
+	id, email, token := key(), random.IntN(stormKeys), fmt.Sprintf("'token-%016x'", random.Uint64())
+	one := "id = " + id
+	if table == "keyless" {
+		one = fmt.Sprintf("ctid = (SELECT min(ctid) FROM keyless WHERE id = %s)", id)
+	}
 	switch roll := random.IntN(1000); {
 	case roll < 2:
 		return "TRUNCATE plain"
 	case roll < 200:
 		return fmt.Sprintf("DELETE FROM %s WHERE %s", table, one)
 	case roll < 350:
-		return fmt.Sprintf("UPDATE %s SET id = %d, token = %s WHERE %s", table, other, token, one)
+		return fmt.Sprintf("UPDATE %s SET id = %s, token = %s WHERE %s", table, key(), token, one)
 	case roll < 500:
 		return fmt.Sprintf("UPDATE %s SET token = %s WHERE %s", table, token, one)
-	case table == "keyless":
-		return fmt.Sprintf("INSERT INTO keyless VALUES (%d, %d, %s)", id, other, token)
+	case roll < 600:
+		return fmt.Sprintf("UPDATE %s SET email = %d, token = %s WHERE %s", table, email, token, one)
+	case table == "keyless" || table == "deferred":
+		return fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %s)", table, id, email, token)
 	}
-	return fmt.Sprintf("INSERT INTO %s VALUES (%d, %d, %s) ON CONFLICT (id) DO UPDATE SET email = excluded.email, token = excluded.token", table, id, other, token)
+	return fmt.Sprintf("INSERT INTO %s VALUES (%s, %d, %s) ON CONFLICT (id) DO UPDATE SET email = excluded.email, token = excluded.token", table, id, email, token)
 }
 
 func checkTokens(t *testing.T, c *testcluster.Cluster, start time.Time) {
@@ -142,11 +164,11 @@ func checkTokens(t *testing.T, c *testcluster.Cluster, start time.Time) {
 	var written []string
 	for _, node := range c.Nodes {
 		written = append(written, node.Rows(t, "TABLE written")...)
-		for _, token := range node.Rows(t, "TABLE replaced UNION SELECT token FROM (TABLE plain UNION ALL TABLE clashing UNION ALL TABLE keyless) live") {
+		for _, token := range node.Rows(t, "TABLE replaced UNION TABLE live") {
 			accounted[token] = true
 		}
 		// The next round answers for the rows that are left.
-		node.Exec(t, "DELETE FROM replaced; DELETE FROM written WHERE token NOT IN (SELECT token FROM (TABLE plain UNION ALL TABLE clashing UNION ALL TABLE keyless) live)")
+		node.Exec(t, "DELETE FROM replaced; DELETE FROM written WHERE token NOT IN (TABLE live)")
 	}
 	t.Logf("%d rows written, %d conflicts", len(written), len(conflicts))
 	if missing := slices.DeleteFunc(written, func(token string) bool { return accounted[token] }); len(missing) > 0 {

@@ -2,8 +2,10 @@ package test
 
 import (
 	"fmt"
-	"strings"
+	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"pgmm/internal/admin"
 	"pgmm/internal/localpg"
@@ -100,12 +102,7 @@ func TestStreaming(t *testing.T) {
 		a.Exec(t, "INSERT INTO prices VALUES (2, 2), (4242, -1)")
 		a.Exec(t, "INSERT INTO prices VALUES (3, 3)")
 		testpg.Eventually(t, "the link to stall", func() bool { return b.LinkFrom(t, a).State == admin.LinkStalled })
-		status := third.CtlFails(t, "status")
-		for _, want := range []string{"prices", "4242", "only_on_b", "mmctl", "skip"} {
-			if !strings.Contains(status, want) {
-				t.Errorf("status does not say %q:\n%s", want, status)
-			}
-		}
+		wantText(t, third.CtlFails(t, "status"), "prices", "4242", "only_on_b", "mmctl", "skip")
 		third.Exec(t, "INSERT INTO prices VALUES (5, 5)")
 		b.AwaitRows(t, "SELECT id FROM prices ORDER BY 1", "1", "5")
 		third.AwaitRows(t, "SELECT count(*) FROM prices", "5")
@@ -113,6 +110,39 @@ func TestStreaming(t *testing.T) {
 		b.Session(t, "SET mm.local_ddl = on; ALTER TABLE prices DROP CONSTRAINT only_on_b")
 		c.WaitHealthy(t)
 		c.Converge(t)
+	})
+
+	t.Run("a row that is always busy gets its turn", func(t *testing.T) {
+		a.Exec(t, "INSERT INTO prices VALUES (100, 0)")
+		c.Wait(t)
+		var clients errgroup.Group
+		var arrived atomic.Bool
+		defer func() {
+			arrived.Store(true)
+			testpg.Must(t, clients.Wait())
+		}()
+		for range 3 {
+			clients.Go(func() (err error) {
+				for !arrived.Load() && err == nil {
+					_, err = b.DB.Exec(t.Context(), "SELECT FROM prices WHERE id = 100 FOR UPDATE; SELECT pg_sleep(0.05)")
+				}
+				return err
+			})
+		}
+		b.AwaitRows(t, "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "t")
+		a.Exec(t, "UPDATE prices SET price = 1 WHERE id = 100")
+		b.AwaitRows(t, "SELECT price FROM prices WHERE id = 100", "1")
+	})
+
+	t.Run("a delete meets an insert that was still open", func(t *testing.T) {
+		// The insert commits later, so it wins, though the delete could not see it.
+		open := b.Connect(t)
+		testpg.Exec(t, open, "BEGIN; INSERT INTO prices VALUES (200, 1)")
+		a.Exec(t, "INSERT INTO prices VALUES (200, 2); DELETE FROM prices WHERE id = 200; INSERT INTO events VALUES ('deleted 200')")
+		b.AwaitRows(t, "TABLE events INTERSECT SELECT 'deleted 200'", "deleted 200")
+		testpg.Exec(t, open, "COMMIT")
+		c.Wait(t)
+		c.WantRows(t, "SELECT price FROM prices WHERE id = 200", "1")
 	})
 
 	t.Run("journal and tombstones stay bounded under steady load", func(t *testing.T) {
