@@ -62,6 +62,9 @@ type applier struct {
 func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 	for len(txns) > 0 {
 		batch := txns[:a.batchSize(txns)]
+		if err := a.holdBack(ctx, batch[0]); err != nil {
+			return err
+		}
 		done, err := a.attempt(ctx, batch)
 		if done != nil && a.committed != nil {
 			if err := a.committed(ctx, batch, !done.lazy); err != nil {
@@ -93,7 +96,8 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 
 func (a *applier) batchSize(txns []*change.Txn) int {
 	n, changes := 1, len(txns[0].Changes)
-	for a.skip == nil && n < len(txns) && n != a.most && txns[0].Whole() && txns[n].Whole() {
+	alone := a.skip != nil || !txns[0].Whole() || standsAlone(txns[0])
+	for !alone && n < len(txns) && n != a.most && txns[n].Whole() && !standsAlone(txns[n]) {
 		if changes += len(txns[n].Changes); a.effort.care == careful && changes > carefulChanges {
 			break
 		}

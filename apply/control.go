@@ -52,8 +52,10 @@ func hasMessage(txns []*change.Txn, is func(kind string) bool) bool {
 // receive handles a message from the author of txn.
 func (tx *Tx) receive(ctx context.Context, txn *change.Txn, c *change.Change) error {
 	switch kind := messageKind(c); kind {
-	case kindBarrier:
+	case kindBarrier, kindEpoch:
 		return nil
+	case kindDDL:
+		return tx.receiveDDL(ctx, c.New[1])
 	case kindHeartbeat:
 		var beat conflict.Heartbeat
 		if err := json.Unmarshal(c.New[1], &beat); err != nil {

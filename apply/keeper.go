@@ -127,12 +127,17 @@ func send(ctx context.Context, tx pgx.Tx, kind string, payload any) error {
 
 // Barrier sends this node's consequences so far and returns a position. A link
 // from here that has reached it has applied all that committed before the call.
-func (k *Keeper) Barrier(ctx context.Context) (position ident.LSN, err error) {
+func (k *Keeper) Barrier(ctx context.Context) (ident.LSN, error) {
 	conn, err := pg.Connect(ctx, k.cfg.Local, "barrier", nil)
 	if err != nil {
 		return 0, err
 	}
 	defer pg.Close(conn)
+	return Barrier(ctx, conn)
+}
+
+// Barrier is Keeper.Barrier on a connection without an origin that the caller has at hand.
+func Barrier(ctx context.Context, conn pg.DB) (position ident.LSN, err error) {
 	// The position is read between two commits: it lies behind the first, and
 	// the second carries every link past it.
 	for range 2 {

@@ -35,6 +35,9 @@ var sessionSettings = pg.Settings{
 	// Statistics can make a table look tiny, and a batch then reads all of it for each row.
 	"enable_seqscan":  "off",
 	"plan_cache_mode": "force_generic_plan",
+	// The deadlock check is what lets a worker pass a fence; see package fence.
+	"deadlock_timeout": "1ms",
+	"log_lock_waits":   "off",
 	// A backend that waits for a lock would else outlive us, and keep the origin.
 	"client_connection_check_interval": "1s",
 }
@@ -49,6 +52,9 @@ type Session struct {
 	self        ident.NodeID
 	tables      map[ident.Table]*table
 	encoder     journal.Encoder
+	dsn         pg.DSN
+	// announced is the last epoch whose marker this session has sent.
+	announced uint64
 }
 
 // OpenSession connects under an origin, which it creates if need be. While
@@ -58,7 +64,7 @@ func OpenSession(ctx context.Context, dsn pg.DSN, origin journal.Origin) (*Sessi
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{origin: origin, tables: map[ident.Table]*table{}}
+	s := &Session{origin: origin, dsn: dsn, tables: map[ident.Table]*table{}}
 	if err := s.setUp(ctx, conn); err != nil {
 		pg.Close(conn)
 		return nil, err
@@ -78,7 +84,7 @@ func (s *Session) setUp(ctx context.Context, conn *pgx.Conn) (err error) {
 		return err
 	}
 	s.self, s.reusedUntil = remap.Self, remap.ReusedUntil(s.originID)
-	if _, err := conn.Exec(ctx, `SELECT pg_replication_origin_session_setup($1)`, s.origin.Name); err != nil {
+	if _, err := conn.Exec(ctx, `SELECT pg_replication_origin_session_setup($1), mm_private.take_pass()`, s.origin.Name); err != nil {
 		return fmt.Errorf("take the origin %s: %w", s.origin.Name, err)
 	}
 	return nil

@@ -23,6 +23,7 @@ import (
 
 	"pgmm/apply"
 	"pgmm/consensus"
+	"pgmm/internal/ddl"
 	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
@@ -165,6 +166,9 @@ func (m *member) copyDatabase(ctx context.Context, join *tablesync.Join, peers [
 		return err
 	}
 	defer pg.Close(donor)
+	if err := ddl.Inherit(ctx, m.db, donor); err != nil {
+		return err
+	}
 	return m.takeSequences(ctx, donor)
 }
 

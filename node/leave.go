@@ -72,7 +72,7 @@ func (m *member) beginRemoval(ctx context.Context, request admin.LeaveRequest) (
 	if err := m.checkDelivery(ctx, state, leaver); err != nil {
 		return leaver, err
 	}
-	_, err = consensus.Submit(ctx, m.group, consensus.Depart{Node: leaver.ID})
+	_, err = submitBetweenTurns(ctx, m.group, consensus.Depart{Node: leaver.ID})
 	return leaver, err
 }
 

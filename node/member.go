@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"pgmm/consensus"
+	"pgmm/internal/ddl"
 	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
@@ -34,6 +35,9 @@ type member struct {
 	// syncOrigins is held for reading by whatever uses a sync origin, which the sweep then spares.
 	syncOrigins sync.RWMutex
 	departOnce  sync.Once
+
+	// ddl is set while databaseTasks run.
+	ddl atomic.Pointer[ddl.Service]
 }
 
 // member returns the present membership, or an error that says there is none.

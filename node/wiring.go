@@ -39,6 +39,8 @@ func (n *node) routes(s *admin.Server) {
 
 	admin.Pause.Handle(s, asMember(n, (*member).pause))
 	admin.Resume.Handle(s, asMember(n, (*member).resume))
+
+	n.ddlRoutes(s)
 }
 
 // A task runs until its context ends.
@@ -60,6 +62,7 @@ func (m *member) databaseTasks() []task {
 	return []task{
 		m.runLinks,
 		m.runKeeper,
+		m.serveDDL,
 		m.keepTicking,
 		m.watchClock,
 		m.verifyOnSchedule,

@@ -46,6 +46,9 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 		a.resumeCommand(),
 		a.waitCommand(),
 
+		a.ddlCommand(),
+		a.tableCommand(),
+
 		a.devCommand(),
 		a.conflictsCommand(),
 		a.consolePasswordCommand(),

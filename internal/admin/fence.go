@@ -16,6 +16,8 @@ type FenceOrder struct {
 	// Epoch is the one that the turn's transaction would commit.
 	Epoch  uint64        `json:"epoch"`
 	Tables []ident.Table `json:"tables,omitempty"`
+	// Leads are tables that applications write to first. They are plugged and not fenced.
+	Leads []ident.Table `json:"leads,omitempty"`
 	// Readers makes reads wait too, as they would be in the way of DDL.
 	Readers bool `json:"readers,omitempty"`
 	// Needed is false for a fence that the author can go on without.
@@ -30,14 +32,17 @@ type DrainRequest struct {
 	Pass map[ident.NodeID]ident.LSN `json:"pass,omitempty"`
 	// Barrier asks for a barrier of the node's own, once it has passed those.
 	Barrier bool `json:"barrier,omitempty"`
+	// LeadsOf asks, with the barrier, for the leads of these tables.
+	LeadsOf []ident.Table `json:"leads_of,omitempty"`
 	// Unplug says that the drain is stuck, perhaps on a plug.
 	Unplug bool `json:"unplug,omitempty"`
 }
 
 // DrainReply has either the links that are still behind or the barrier.
 type DrainReply struct {
-	Behind  []LinkBehind `json:"behind,omitempty"`
-	Barrier ident.LSN    `json:"barrier,omitempty"`
+	Behind  []LinkBehind  `json:"behind,omitempty"`
+	Barrier ident.LSN     `json:"barrier,omitempty"`
+	Leads   []ident.Table `json:"leads,omitempty"`
 }
 
 // LinkBehind is a link into the node that answers.

@@ -69,6 +69,10 @@ type Column struct {
 	Counter            bool
 	// Constrained means that one of the Constraints may depend on it.
 	Constrained bool
+	// Added means that replicated DDL added it. Missing is what the rows got
+	// that were there, and so what a change from before then gets.
+	Added   bool
+	Missing *string
 }
 
 // Constraint forbids two rows for which every Term holds.

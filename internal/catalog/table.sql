@@ -31,6 +31,8 @@ WITH target AS (
         'Expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND a.attgenerated <> ''),
         'IdentityAlways', a.attidentity = 'a',
         'Counter', a.attname = ANY (target.counters),
+        'Added', EXISTS (SELECT FROM mm.added_columns WHERE (rel, attnum) = (a.attrelid, a.attnum)),
+        'Missing', (SELECT value FROM mm.added_columns WHERE (rel, attnum) = (a.attrelid, a.attnum)),
         'Constrained', EXISTS (
             SELECT FROM constraints i
             WHERE a.attnum = ANY (i.indkey)

@@ -53,6 +53,9 @@ func (r refusal) Unwrap() error { return r.Problem }
 
 // Listen answers the mailbox until ctx ends or the database fails.
 func (s *Service) Listen(ctx context.Context) error {
+	if _, err := s.DB.Exec(ctx, `UPDATE mm.scope SET scope = $1 WHERE scope <> $1`, s.Group.State().Scope); err != nil {
+		return err
+	}
 	// Askers cancel this connection's statements, so it does nothing but sleep.
 	sleeper, err := pg.Connect(ctx, s.DSN, "mailbox", nil)
 	if err != nil {

@@ -46,9 +46,13 @@ func (h *Holder) Drain(ctx context.Context, self ident.NodeID, links Links, requ
 			return admin.DrainReply{}, ctx.Err()
 		}
 	}
-	if !request.Barrier {
-		return admin.DrainReply{}, nil
+	var reply admin.DrainReply
+	var err error
+	if request.Barrier {
+		reply.Barrier, err = links.Barrier(ctx)
 	}
-	barrier, err := links.Barrier(ctx)
-	return admin.DrainReply{Barrier: barrier}, err
+	if err == nil && len(request.LeadsOf) > 0 {
+		reply.Leads, err = h.recentLeads(ctx, request.LeadsOf)
+	}
+	return reply, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgmm/internal/admin"
+	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
@@ -77,13 +78,22 @@ func (h *Holder) Hold(ctx context.Context, order admin.FenceOrder) (err error) {
 		h.unplug()
 		h.turn = order.Turn
 	}
-	tables, err := h.resolve(ctx, order)
+	tables, err := h.resolve(ctx, order.Tables, order.Epoch)
 	if err != nil {
 		return err
 	}
 	if h.plugs == nil {
 		if h.plugs, err = newPlugs(ctx, h.pool); err != nil {
 			return err
+		}
+	}
+	if len(order.Leads) > 0 {
+		leads, err := h.resolve(ctx, order.Leads, order.Epoch)
+		if err != nil {
+			return err
+		}
+		for _, lead := range leads[:min(len(leads), sparePlugs)] {
+			h.plugs.add(ctx, lead, false)
 		}
 	}
 	began := time.Now()
@@ -106,9 +116,9 @@ func (h *Holder) Hold(ctx context.Context, order admin.FenceOrder) (err error) {
 }
 
 // resolve leaves out a table that only other nodes have, since nothing can write to it here.
-func (h *Holder) resolve(ctx context.Context, order admin.FenceOrder) ([]uint32, error) {
-	names := make([]string, len(order.Tables))
-	for i, table := range order.Tables {
+func (h *Holder) resolve(ctx context.Context, wanted []ident.Table, epoch uint64) ([]uint32, error) {
+	names := make([]string, len(wanted))
+	for i, table := range wanted {
 		names[i] = table.SQL()
 	}
 	var reached uint64
@@ -116,8 +126,8 @@ func (h *Holder) resolve(ctx context.Context, order admin.FenceOrder) ([]uint32,
 	err := h.pool.QueryRow(ctx, `
 		SELECT epoch, ARRAY(SELECT rel::oid FROM unnest($1::text[]) name, to_regclass(name) rel WHERE rel IS NOT NULL)
 		FROM mm.epoch`, names).Scan(&reached, &tables)
-	if err == nil && reached+1 != order.Epoch {
-		err = fmt.Errorf("the node is at epoch %d, and the fence is for epoch %d", reached, order.Epoch)
+	if err == nil && reached+1 != epoch {
+		err = fmt.Errorf("the node is at epoch %d, and the fence is for epoch %d", reached, epoch)
 	}
 	return tables, err
 }
@@ -127,8 +137,7 @@ func (h *Holder) resolve(ctx context.Context, order admin.FenceOrder) ([]uint32,
 // as well and it is let through: in the end all wait at their first statement.
 func (h *Holder) quiet(ctx context.Context, order admin.FenceOrder, tables []uint32, began time.Time) error {
 	for {
-		// Half of the plugs are kept for the tables of those who get caught.
-		for _, table := range tables[:min(len(tables), maxPlugs/2+1)] {
+		for _, table := range tables[:min(len(tables), maxPlugs-sparePlugs)] {
 			h.plugs.add(ctx, table, order.Readers)
 		}
 		lockers, err := h.lockers(ctx, order, tables)

@@ -15,7 +15,9 @@ import (
 const (
 	// maxPlugs bounds the connections of a fence, two for each plug. Tables
 	// beyond it have the backstop alone.
-	maxPlugs = 8
+	maxPlugs = 12
+	// sparePlugs of them are for tables that are written on the way to a fenced one.
+	sparePlugs = 4
 	// plugLife is kept by the server, so it holds when mmnode hangs.
 	plugLife = 30 * time.Second
 	// lockMomentMS is how long an anchor waits for its lock, and a nudge for writers.
@@ -79,22 +81,22 @@ func (p *plugs) add(ctx context.Context, table uint32, readers bool) {
 		mode = "ACCESS EXCLUSIVE"
 	}
 	p.tables[table] = true
-	p.park(anchor, `SELECT pg_advisory_xact_lock(mm_private.pass())`, "; ROLLBACK")
+	p.park(anchor, fmt.Sprintf("SELECT mm_private.anchor('%d ms'); ROLLBACK", plugLife.Milliseconds()))
 	p.awaitWaiting(ctx, anchor)
-	p.park(plug, fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE", name, mode), "")
+	lock := fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE", name, mode)
+	p.park(plug, fmt.Sprintf("SELECT mm_private.wait_for(%s, %d)", pg.Literal(lock), plugLife.Milliseconds()))
 	p.awaitWaiting(ctx, plug)
 }
 
 // park leaves a connection waiting for a lock. A backend that waits does not
 // notice a closed socket, so only a cancel ends the wait early, not a context.
-func (p *plugs) park(conn *pgxpool.Conn, statement, then string) {
+func (p *plugs) park(conn *pgxpool.Conn, sql string) {
 	p.conns = append(p.conns, conn)
 	p.left.Add(1)
 	p.waiting.Go(func() {
 		defer p.left.Add(-1)
 		ctx, cancel := context.WithTimeout(context.Background(), plugLife+time.Second)
 		defer cancel()
-		sql := fmt.Sprintf("SELECT mm_private.wait_for(%s, %d)%s", pg.Literal(statement), plugLife.Milliseconds(), then)
 		_ = conn.Conn().PgConn().Exec(ctx, sql).Close() // however it ends, the backstop remains
 	})
 }

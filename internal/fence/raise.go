@@ -46,10 +46,15 @@ type Cluster struct {
 // that was written to them anywhere. After an error some nodes may still hold them.
 func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 	// Writers are not held while a node is away or a backlog is applied.
-	if err := c.drain(ctx, order, 1, false); err != nil {
+	first, err := c.round(ctx, admin.DrainRequest{Barrier: true, LeadsOf: order.Tables}, order.Needed, false)
+	if err != nil {
 		return err
 	}
-	err := c.each(ctx, func(ctx context.Context, node Node) error {
+	if _, err := c.round(ctx, admin.DrainRequest{Pass: first.barriers}, order.Needed, false); err != nil {
+		return err
+	}
+	order.Leads = first.leads
+	err = c.each(ctx, func(ctx context.Context, node Node) error {
 		order := order
 		if node.ID != c.Self {
 			order.AuthorXid, order.AuthorPID = 0, 0
@@ -62,8 +67,14 @@ func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 	if err != nil {
 		return err
 	}
-	// The second round carries what the first one's conflicts gave rise to.
-	return c.drain(ctx, order, 2, true)
+	// The second barriers follow what the first ones' conflicts gave rise to.
+	var last outcome
+	for _, barrier := range []bool{true, true, false} {
+		if last, err = c.round(ctx, admin.DrainRequest{Pass: last.barriers, Barrier: barrier}, order.Needed, true); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Lift tells the nodes that a turn has no more use for its fence. One that does
@@ -77,29 +88,32 @@ func (c Cluster) Lift(ctx context.Context, turn uint64) {
 	})
 }
 
-// drain has every node pass a barrier of every other, some rounds over.
-func (c Cluster) drain(ctx context.Context, order admin.FenceOrder, rounds int, plugged bool) error {
-	var barriers map[ident.NodeID]ident.LSN
-	for round := 0; round <= rounds; round++ {
-		request := admin.DrainRequest{Pass: barriers, Barrier: round < rounds}
-		var mu sync.Mutex
-		next := map[ident.NodeID]ident.LSN{}
-		err := c.each(ctx, func(ctx context.Context, node Node) error {
-			barrier, err := c.pass(ctx, node, request, order.Needed, plugged)
-			mu.Lock()
-			defer mu.Unlock()
-			next[node.ID] = barrier
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		barriers = next
-	}
-	return nil
+// outcome is the nodes' replies in one round.
+type outcome struct {
+	barriers map[ident.NodeID]ident.LSN
+	leads    []ident.Table
 }
 
-func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest, needed, plugged bool) (ident.LSN, error) {
+// round returns once every node has passed the request's barriers.
+func (c Cluster) round(ctx context.Context, request admin.DrainRequest, needed, plugged bool) (outcome, error) {
+	var mu sync.Mutex
+	all := outcome{barriers: map[ident.NodeID]ident.LSN{}}
+	err := c.each(ctx, func(ctx context.Context, node Node) error {
+		reply, err := c.pass(ctx, node, request, needed, plugged)
+		mu.Lock()
+		defer mu.Unlock()
+		all.barriers[node.ID] = reply.Barrier
+		for _, lead := range reply.Leads {
+			if !slices.Contains(all.leads, lead) {
+				all.leads = append(all.leads, lead)
+			}
+		}
+		return err
+	})
+	return all, err
+}
+
+func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest, needed, plugged bool) (admin.DrainReply, error) {
 	patience := easyPatience
 	if needed {
 		patience = neededPatience
@@ -111,7 +125,7 @@ func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest
 		reply, err := admin.FenceDrain.Call(call, c.Client, node.Address, request)
 		cancel()
 		if err != nil || len(reply.Behind) == 0 {
-			return reply.Barrier, blame(node, err)
+			return reply, blame(node, err)
 		}
 		if !slices.EqualFunc(before, reply.Behind, func(a, b admin.LinkBehind) bool { return a.Position == b.Position }) {
 			before, moved = reply.Behind, time.Now()
@@ -120,7 +134,7 @@ func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest
 			away := link.State == admin.LinkPaused ||
 				link.State != admin.LinkStreaming && (time.Since(moved) > answerPatience || !needed && link.State == admin.LinkStalled)
 			if away || time.Since(began) > patience {
-				return 0, c.behind(node, link)
+				return reply, c.behind(node, link)
 			}
 		}
 		request.Unplug = plugged && time.Since(moved) > unplugAfter

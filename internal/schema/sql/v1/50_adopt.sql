@@ -48,11 +48,12 @@ BEGIN
         RETURN;
     END IF;
 
-    INSERT INTO mm.tables AS known (rel, key_index, key_columns, key_kind)
-    SELECT target, * FROM mm_private.key_of(target)
-    ON CONFLICT (rel) DO UPDATE
-    SET key_index = excluded.key_index, key_columns = excluded.key_columns, key_kind = excluded.key_kind
-    RETURNING * INTO t;
+    -- The row is locked only if it changes, since workers wait for it without limit.
+    SELECT * INTO t.key_index, t.key_columns, t.key_kind FROM mm_private.key_of(target);
+    INSERT INTO mm.tables (rel, key_index, key_columns, key_kind) VALUES (target, t.key_index, t.key_columns, t.key_kind) ON CONFLICT DO NOTHING;
+    UPDATE mm.tables SET key_index = t.key_index, key_columns = t.key_columns, key_kind = t.key_kind
+    WHERE rel = target AND (key_index, key_columns, key_kind) IS DISTINCT FROM (t.key_index, t.key_columns, t.key_kind);
+    SELECT * INTO t FROM mm.tables WHERE rel = target;
 
     IF class.relreplident <> 'f' THEN
         INSERT INTO mm.replica_identities

@@ -56,6 +56,8 @@ BEGIN
     IF turn.xid IS NOT NULL THEN
         RETURN turn;
     END IF;
+    PERFORM mm_private.refuse('pgmm cannot replicate DDL that runs while a peer''s rows are applied', 'Every node would run it.',
+                              'Do not enable that trigger for replicas.') WHERE mm.is_applying();
     PERFORM mm_private.refuse(reason, NULL, NULL, '25006') FROM mm.closed;
     LOOP
         granted := mm_private.ask(mm_private.items('turn', ARRAY[floor(1000 * extract(epoch FROM clock_timestamp() - began))::bigint::oid]));
@@ -75,6 +77,11 @@ BEGIN
     RETURN turn;
 END $$;
 
+CREATE FUNCTION mm_private.note_created(tables oid[]) RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE mm_private.turn SET created = created || tables;
+END;
+
 -- Refuses unless every peer that answers has the author, and these roles, extensions and tablespaces.
 CREATE FUNCTION mm_private.require_on_peers(author oid, needs mm_private.item[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
@@ -89,6 +96,9 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION mm_private.with_password(sql text, password text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN regexp_replace(sql, $r$(\mpassword"?\s*)(?:e'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|\$\w*\$.*\$\w*\$)$r$, '\1' || quote_literal(password), 'gi');
+
 -- Does here what every message does on every node: it moves the epoch, and is logged.
 CREATE FUNCTION mm_private.record_message(message jsonb) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
@@ -99,8 +109,7 @@ BEGIN
     INSERT INTO mm.ddl_log
     SELECT reached, coalesce((SELECT max(position) FROM mm.ddl_log WHERE epoch = reached), 0) + 1,
            (message -> 'node')::integer, message ->> 'role', (message ->> 'at')::timestamptz, (message -> 'fenced')::boolean,
-           regexp_replace(coalesce(message ->> 'shown', message ->> 'sql'),
-                          $r$(password\s+)(?:e'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|(\$\w*\$).*\2)$r$, $r$\1'********'$r$, 'gi')
+           mm_private.with_password(coalesce(message ->> 'shown', message ->> 'sql'), '********')
     WHERE message ? 'role';
 END $$;
 

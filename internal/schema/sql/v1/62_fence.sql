@@ -46,11 +46,33 @@ END $$;
 -- The advisory lock that anchors wait for: "pgmmpass" in ASCII.
 CREATE FUNCTION mm_private.pass() RETURNS bigint LANGUAGE sql IMMUTABLE RETURN x'70676d6d70617373'::bigint;
 
--- Lets this session's statements pass plugs. It never waits, since any role can queue for the lock.
-CREATE FUNCTION mm_private.take_pass() RETURNS boolean LANGUAGE plpgsql AS $$
+-- Lets this session's statements pass plugs. It waits only briefly, since any role can queue for the lock.
+CREATE FUNCTION mm_private.take_pass() RETURNS void LANGUAGE plpgsql SET lock_timeout = '300ms' AS $$
 BEGIN
-    PERFORM set_config('deadlock_timeout', '1ms', false), set_config('log_lock_waits', 'off', false);
-    RETURN pg_try_advisory_lock_shared(mm_private.pass());
+    PERFORM pg_advisory_lock_shared(mm_private.pass());
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+END $$;
+
+-- Releases the session's other advisory locks. A lock that is held is granted again at once.
+CREATE FUNCTION mm_private.keep_only_pass() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_try_advisory_xact_lock_shared(mm_private.pass());
+    PERFORM pg_advisory_unlock_all();
+    PERFORM pg_try_advisory_lock_shared(mm_private.pass());
+END $$;
+
+-- Waits for the pass, going to the end of its queue now and then so that a new session can get it.
+CREATE FUNCTION mm_private.anchor(life interval) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '50ms' SET deadlock_timeout = '1h' AS $$
+BEGIN
+    WHILE clock_timestamp() < statement_timestamp() + life LOOP
+        BEGIN
+            PERFORM pg_advisory_xact_lock(mm_private.pass());
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+        END;
+    END LOOP;
+EXCEPTION WHEN query_canceled THEN
 END $$;
 
 -- Waits for a lock without an error in the log, and is never a deadlock's victim.

@@ -1,0 +1,105 @@
+package test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/internal/pg"
+	"pgmm/internal/testcluster"
+	"pgmm/internal/testpg"
+)
+
+// ddlHeader opens a block of testdata/ddl. A block is one query, which must be
+// additive, fenced, local or refused (with that text); or it gives these rows on every node.
+var ddlHeader = regexp.MustCompile(`(?m)^-- (additive|fenced|local|refused|rows): (.*)\n`)
+
+func TestDDLForms(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{
+		Schema: "CREATE TYPE kept_pair AS (a int, b int)",
+		Prepare: func(c *testcluster.Cluster) {
+			for _, n := range c.Nodes {
+				n.Exec(t, "CREATE ROLE app")
+			}
+		},
+	})
+	files, err := filepath.Glob("testdata/ddl/*.sql")
+	testpg.Must(t, err)
+	if len(files) == 0 {
+		t.Fatal("testdata/ddl is empty")
+	}
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			text, err := os.ReadFile(file)
+			testpg.Must(t, err)
+			bodies, turn := ddlHeader.Split(string(text), -1)[1:], 0
+			for i, header := range ddlHeader.FindAllStringSubmatch(string(text), -1) {
+				if kind, title := header[1], header[2]; kind == "rows" {
+					c.Wait(t)
+					c.WantRows(t, bodies[i], strings.Split(title, " / ")...)
+				} else if ddlRunBlock(t, c, c.Nodes[turn%len(c.Nodes)], kind, title, bodies[i]); kind != "refused" {
+					turn++
+				}
+			}
+			c.Converge(t)
+		})
+	}
+	c.EqualSchemas(t)
+	c.WantRows(t, "SELECT count(*) FROM mm.conflicts", "0")
+	ddlWantNothingHeld(t, c)
+}
+
+func ddlRunBlock(t *testing.T, c *testcluster.Cluster, n *testcluster.Node, kind, title, sql string) {
+	t.Helper()
+	before := n.Int(t, "SELECT epoch FROM mm.epoch")
+	conn := n.Connect(t)
+	defer pg.Close(conn)
+	_, err := conn.Exec(t.Context(), sql)
+	if kind == "refused" {
+		ddlWantError(t, err, "", title)
+	} else if err != nil {
+		t.Fatalf("%s: %s", title, ddlErrorText(err))
+	}
+	got := n.Rows(t, `SELECT CASE bool_or(fenced) WHEN true THEN 'fenced' WHEN false THEN 'additive' ELSE 'local' END
+		FROM mm.ddl_log WHERE epoch > $1`, before)[0]
+	if got != strings.Replace(kind, "refused", "local", 1) {
+		t.Errorf("%s: it was %s, want %s", title, got, kind)
+	}
+	for _, peer := range c.Nodes {
+		peer.AwaitRows(t, "SELECT epoch FROM mm.epoch", n.Rows(t, "SELECT epoch FROM mm.epoch")...)
+	}
+}
+
+func ddlErrorText(err error) string {
+	var failed *pgconn.PgError
+	if errors.As(err, &failed) {
+		return strings.Join([]string{failed.Error(), failed.Detail, failed.Hint, failed.Where}, "\n")
+	}
+	return fmt.Sprint(err)
+}
+
+// ddlWantError wants an error with this text, and this SQLSTATE unless that is empty.
+func ddlWantError(t *testing.T, err error, code, text string) {
+	t.Helper()
+	var failed *pgconn.PgError
+	if !errors.As(err, &failed) || code != "" && failed.Code != code || !strings.Contains(failed.Message+failed.Detail+failed.Hint, text) {
+		t.Fatalf("want an error %s with %q, got: %s", code, text, ddlErrorText(err))
+	}
+}
+
+// ddlWantNothingHeld waits until no node has a fence, and each can take the turn.
+func ddlWantNothingHeld(t *testing.T, c *testcluster.Cluster) {
+	t.Helper()
+	for _, n := range c.Nodes {
+		n.AwaitRows(t, `SELECT (SELECT count(*) FROM mm.held), (SELECT count(*) FROM pg_locks JOIN pg_stat_activity a USING (pid)
+			WHERE application_name = 'pgmm fence' AND datname = current_database() AND locktype = 'advisory')`, "0|0")
+		n.Session(t, "BEGIN; CREATE TYPE the_turn_is_free AS (); ROLLBACK")
+	}
+}

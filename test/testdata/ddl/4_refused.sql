@@ -1,0 +1,41 @@
+-- additive: things to try it on
+CREATE TABLE plain (id int NOT NULL, x int); CREATE UNIQUE INDEX plain_key ON plain (id);
+CREATE TABLE parted (x int) PARTITION BY LIST (x); CREATE TABLE part PARTITION OF parted FOR VALUES IN (1);
+CREATE FUNCTION in_sql() RETURNS void LANGUAGE sql AS 'CREATE TABLE no (x int)';
+CREATE FUNCTION in_plpgsql() RETURNS int LANGUAGE plpgsql AS 'BEGIN CREATE TABLE no (x int); RETURN 1; END'
+-- refused: written in SQL
+SELECT in_sql()
+-- refused: inside another DDL statement
+CREATE TABLE outer_one AS SELECT in_plpgsql()
+-- refused: must stay FULL
+ALTER TABLE plain REPLICA IDENTITY DEFAULT
+-- refused: belongs to pgmm
+DROP TRIGGER mm_change ON plain
+-- refused: belongs to pgmm
+ALTER TABLE plain DISABLE TRIGGER mm_guard
+-- refused: belongs to pgmm
+ALTER PUBLICATION mm_tables DROP TABLE plain
+-- refused: belongs to pgmm
+DROP TABLE mm.skipped CASCADE
+-- refused: belongs to pgmm
+DROP SCHEMA mm CASCADE
+-- refused: both temporary and permanent
+CREATE TEMP TABLE scratch (x int); DROP TABLE scratch, plain
+-- refused: both temporary and permanent
+CREATE TEMP TABLE scratch (x int); CREATE TABLE no (LIKE scratch)
+-- refused: Leave out CONCURRENTLY
+ALTER TABLE parted DETACH PARTITION part CONCURRENTLY
+-- refused: Leave out CONCURRENTLY
+DROP INDEX CONCURRENTLY plain_key
+-- refused: CREATE SUBSCRIPTION
+CREATE SUBSCRIPTION s CONNECTION 'dbname=none' PUBLICATION p WITH (connect = false)
+-- refused: SESSION_USER
+GRANT SELECT ON plain TO SESSION_USER
+-- refused: Unicode escapes
+ALTER TABLE U&"pl\0061in" ADD y timestamptz DEFAULT now()
+-- refused: made on this node alone
+EXPLAIN ANALYZE CREATE TABLE unseen AS SELECT 1 AS x; ALTER TABLE unseen ADD y int
+-- refused: must be owner
+SET ROLE app; SELECT mm.fence('plain')
+-- refused: permission denied
+SET ROLE app; SELECT mm_private.take_turn()
