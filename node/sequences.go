@@ -82,6 +82,9 @@ func (m *member) recordSequenceNodes(ctx context.Context, state *consensus.State
 }
 
 func (m *member) reportSequences(ctx context.Context, r *report) error {
+	if m.self(m.group.State()).State != consensus.Active {
+		return nil
+	}
 	warnings, err := sequence.Warnings(ctx, m.db)
 	r.Warnings = append(r.Warnings, warnings...)
 	return err

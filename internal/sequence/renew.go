@@ -3,6 +3,7 @@ package sequence
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,8 +13,11 @@ import (
 const (
 	// surveyBatch bounds the locks that one look at the sequences takes.
 	surveyBatch = 200
-	// lockWait is short because nextval queues behind our request.
-	lockWait = "200ms"
+	// lockWait is short because nextval queues behind our request. With next to
+	// nothing left of a range, a pause is better than the errors that are coming.
+	lockWait, lastLockWait = 200 * time.Millisecond, 5 * time.Second
+	// The parts of a range that are left when its spare is put to use.
+	dueAt, urgentAt = 1.0 / 4, 1.0 / 32
 )
 
 // Need asks for one part of what is free between Frontier and Ceiling, and at least LeastSize.
@@ -38,15 +42,16 @@ const lowSQL = `
 		SELECT r, CASE WHEN own IS NULL THEN 0 ELSE
 			(least(upper(own), ceiling) - coalesce(direction * pg_sequence_last_value(seq)::numeric, lower(own), start)) / size END AS remaining
 		FROM mm.sequence_ranges r JOIN pg_sequence ON seqrelid = seq WHERE seq = ANY ($1::oid[]) AND upper_inf(own) IS NOT TRUE)
-	SELECT (r).seq::oid, (r).spare IS NOT NULL, remaining < 0.25 OR coalesce((r).own -|- (r).spare, false),
+	SELECT (r).seq::oid, (r).spare IS NOT NULL, coalesce((r).own -|- (r).spare, false), remaining::float8,
 	       (r).key::text, (r).frontier::bigint, s.ceiling::bigint, s.parts, s.least_size::bigint
 	FROM low, mm_private.sequence_share(r) s WHERE remaining < 0.5`
 
 type low struct {
 	oid uint32
-	// due is set when the spare is to be put to use.
-	hasSpare, due bool
-	need          Need
+	// adjacent is set if the spare follows the range, so that nothing is lost by using it.
+	hasSpare, adjacent bool
+	remaining          float64
+	need               Need
 }
 
 // Renew moves each sequence that runs low on to its spare range, and reserves
@@ -73,7 +78,7 @@ func Renew(ctx context.Context, db pg.DB, reserve Reserve) (int, error) {
 			continue // no news
 		}
 		granted = true
-		if err := briefly(ctx, db, func(tx pgx.Tx) error {
+		if err := briefly(ctx, db, lockWait, func(tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, `SELECT mm_private.receive_range($1, $2::bigint, $3::bigint)`, g.Key, g.Low, g.High)
 			return err
 		}); err != nil {
@@ -98,25 +103,38 @@ func useSpares(ctx context.Context, db pg.DB, all []uint32) ([]Need, error) {
 		for _, l := range lows {
 			if !l.hasSpare {
 				needs = append(needs, l.need)
-			} else if l.due {
-				if err := briefly(ctx, db, func(tx pgx.Tx) error {
-					_, err := tx.Exec(ctx, `SELECT mm_private.use_spare(seqrelid) FROM pg_sequence WHERE seqrelid = $1`, l.oid)
-					return err
-				}); err != nil {
-					return nil, err
-				}
+			} else if err := useSpare(ctx, db, l); err != nil {
+				return nil, err
 			}
 		}
 	}
 	return needs, nil
 }
 
+// useSpare does not queue behind a transaction that looks like lasting.
+func useSpare(ctx context.Context, db pg.DB, l low) error {
+	wait := lockWait
+	if l.remaining < urgentAt {
+		wait = lastLockWait
+	} else if l.remaining >= dueAt && !l.adjacent {
+		return nil
+	}
+	return briefly(ctx, db, wait, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			SELECT mm_private.use_spare(seqrelid) FROM pg_sequence WHERE seqrelid = $1 AND NOT EXISTS (
+				SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
+				WHERE relation = $1 AND datname = current_database() AND mode <> 'AccessShareLock' AND xact_start < now() - $2::interval)`,
+			l.oid, 2*wait)
+		return err
+	})
+}
+
 func survey(ctx context.Context, db pg.DB, batch []uint32) (lows []low, err error) {
-	err = briefly(ctx, db, func(tx pgx.Tx) error {
+	err = briefly(ctx, db, lockWait, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, lowSQL, batch)
 		lows, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (l low, err error) {
 			n := &l.need
-			err = row.Scan(&l.oid, &l.hasSpare, &l.due, &n.Key, &n.Frontier, &n.Ceiling, &n.Parts, &n.LeastSize)
+			err = row.Scan(&l.oid, &l.hasSpare, &l.adjacent, &l.remaining, &n.Key, &n.Frontier, &n.Ceiling, &n.Parts, &n.LeastSize)
 			return l, err
 		})
 		return err
@@ -124,10 +142,10 @@ func survey(ctx context.Context, db pg.DB, batch []uint32) (lows []low, err erro
 	return lows, err
 }
 
-// briefly runs a transaction, and gives up without an error if it has to wait for a lock.
-func briefly(ctx context.Context, db pg.DB, do func(pgx.Tx) error) error {
+// briefly runs a transaction, and gives up without an error if a lock takes longer than wait.
+func briefly(ctx context.Context, db pg.DB, wait time.Duration, do func(pgx.Tx) error) error {
 	err := pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = `+pg.Literal(lockWait)); err != nil {
+		if _, err := tx.Exec(ctx, `SELECT set_config('lock_timeout', $1::bigint::text, true)`, wait.Milliseconds()); err != nil {
 			return err
 		}
 		return do(tx)

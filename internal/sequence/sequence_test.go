@@ -205,6 +205,28 @@ func TestASpareServesWithoutAMajority(t *testing.T) {
 	p.wantNext(t, "s", 14335, 8193)
 }
 
+func TestRenewalPassesOverASequenceInUse(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.ddl(t, "s", `CREATE SEQUENCE s AS smallint`)
+	application := testpg.Connect(t, pg.DSN(p.a.Config().ConnString()))
+	testpg.Exec(t, application, `BEGIN; SELECT setval('s', 7000)`)
+	p.renew(t, p.a)
+	testpg.WantRows(t, application, `SELECT nextval('s')`, "7001")
+	testpg.Exec(t, application, `COMMIT`)
+	p.renew(t, p.a)
+	testpg.WantRows(t, application, `SELECT nextval('s')`, "14335")
+}
+
+func TestALocalSequenceOnAReplicatedTableIsAWarning(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	testpg.Exec(t, p.a, `CREATE TABLE t (id serial); CREATE SEQUENCE unused; SELECT mm.adopt('t')`)
+	if warnings, err := Warnings(t.Context(), p.a); err != nil || len(warnings) != 1 || !strings.Contains(warnings[0].What, "t_id_seq numbers the rows") {
+		t.Errorf("warnings: %v, %v", warnings, err)
+	}
+}
+
 func TestAJoinerGetsARangeOfItsOwn(t *testing.T) {
 	t.Parallel()
 	p := newPair(t)

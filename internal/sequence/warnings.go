@@ -25,6 +25,22 @@ const warningsSQL = `
 // Warnings lists the sequences that have less than a fifth of their values left
 // for new ranges, and those that are not split.
 func Warnings(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
+	short, err := runningOut(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	rows, _ := db.Query(ctx, `
+		WITH unknown AS MATERIALIZED (
+			SELECT seqrelid::regclass AS seq FROM pg_sequence WHERE NOT EXISTS (SELECT FROM mm.sequence_ranges WHERE seq = seqrelid))
+		SELECT format('sequence %s numbers the rows of %s, and has no range of its own here', seq, rel),
+		       'it was made with mm.local_ddl or by an extension, so another node can give the same values',
+		       'give the column a sequence that is created by ordinary DDL'
+		FROM unknown, mm_private.sequence_columns(seq) JOIN mm.tables USING (rel) ORDER BY 1`)
+	unknown, err := pgx.CollectRows(rows, pgx.RowToStructByPos[problem.Problem])
+	return append(short, unknown...), err
+}
+
+func runningOut(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
 	rows, _ := db.Query(ctx, warningsSQL)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (problem.Problem, error) {
 		var (
