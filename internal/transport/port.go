@@ -16,7 +16,9 @@ const (
 	maxHandshakes  = 256
 	maxConnections = 1024
 	acceptPause    = 50 * time.Millisecond
-	refusalLogGap  = 10 * time.Second
+	// handOverPatience is short, as a node in no cluster serves no raft.
+	handOverPatience = 500 * time.Millisecond
+	refusalLogGap    = 10 * time.Second
 )
 
 // Port is a listening socket that hands each authenticated connection to the
@@ -49,8 +51,9 @@ func Listen(ctx context.Context, address string, keys *Keys, log *slog.Logger) (
 		connections: make(chan struct{}, maxConnections),
 	}
 	for _, protocol := range protocols {
-		p.listeners[protocol] = &listener{address: socket.Addr(), conns: make(chan net.Conn), closed: ctx.Done()}
+		p.listeners[protocol] = &listener{address: socket.Addr(), conns: make(chan net.Conn), closed: ctx.Done(), patience: handOverPatience}
 	}
+	p.listeners[Admin].patience = handshakeTimeout // a node that is starting will get to it
 	p.running.Go(func() { p.accept(ctx) })
 	return p, nil
 }
@@ -124,6 +127,8 @@ func (p *Port) admit(ctx context.Context, raw net.Conn) {
 	conn := &acceptedConn{Conn: secure, keys: p.keys, state: secure.ConnectionState(), release: sync.OnceFunc(func() { <-p.connections })}
 	select {
 	case target.conns <- conn:
+	case <-time.After(target.patience):
+		_ = conn.Close()
 	case <-ctx.Done():
 		_ = conn.Close()
 	}
@@ -174,6 +179,7 @@ type listener struct {
 	conns        chan net.Conn
 	closed, done <-chan struct{} // the port; this listener
 	close        func()
+	patience     time.Duration
 }
 
 func (l *listener) Accept() (net.Conn, error) {

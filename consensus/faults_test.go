@@ -1,0 +1,78 @@
+package consensus
+
+import (
+	"context"
+	"encoding/json"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// count is a command that is not harmless to repeat.
+type count struct{}
+
+func (count) kind() string { return "test count" }
+
+func (count) apply(s *State) (int64, error) {
+	if s.Sequences.Frontiers == nil {
+		s.Sequences.Frontiers = map[string]int64{}
+	}
+	s.Sequences.Frontiers["count"]++
+	return s.Sequences.Frontiers["count"], nil
+}
+
+func init() { register(count{}) }
+
+func TestEachCommandRunsOnceWhileLeadersCrash(t *testing.T) {
+	t.Parallel()
+	seed := rand.Uint64()
+	t.Logf("seed %d", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	a, b, c := threeNodes(t)
+	nodes := []*testNode{a, b, c}
+	var results []int64
+	for range 3 {
+		must(a.Refresh(t.Context()))
+		var leader *testNode
+		eventually(t, "a leader", func() bool {
+			i := slices.IndexFunc(nodes, func(n *testNode) bool { return n.IsLeader() })
+			leader = nodes[max(i, 0)]
+			return i >= 0
+		})
+		var clients sync.WaitGroup
+		var mu sync.Mutex
+		for _, n := range slices.DeleteFunc(slices.Concat(nodes, nodes), func(n *testNode) bool { return n == leader }) {
+			clients.Go(func() {
+				for range 10 {
+					result, err := Submit(context.WithoutCancel(t.Context()), n.Group, count{})
+					if err != nil {
+						t.Error(err)
+					}
+					mu.Lock()
+					results = append(results, result)
+					mu.Unlock()
+				}
+			})
+		}
+		crashAt := leader.State().Sequences.Frontiers["count"] + 1 + random.Int64N(30)
+		must(leader.Await(t.Context(), func(s *State) bool { return s.Sequences.Frontiers["count"] >= crashAt }))
+		leader.crash()
+		time.Sleep(time.Duration(random.IntN(2)) * electionTimeout) // it is back before or after the others miss it
+		leader.start(t)
+		clients.Wait()
+	}
+	slices.Sort(results)
+	for i, result := range results {
+		if result != int64(i+1) {
+			t.Fatalf("results: %v", results)
+		}
+	}
+	want := string(must(json.Marshal(must(a.Refresh(t.Context())))))
+	for _, n := range nodes {
+		if got := string(must(json.Marshal(must(n.Refresh(t.Context()))))); got != want {
+			t.Errorf("node %d has %s, and node 1 %s", n.self, got, want)
+		}
+	}
+}
