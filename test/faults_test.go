@@ -152,4 +152,8 @@ func TestAClockThatStepsBackIsReported(t *testing.T) {
 	b.Kill(t)
 	b.Start(t)
 	awaitStatusText(t, a, "node b: its server's clock stepped backward")
+	testpg.EventuallyNil(t, "a verify to clear it", func() error {
+		a.Ctl(t, "verify")
+		return a.Try(t, "status").Err()
+	})
 }
