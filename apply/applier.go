@@ -86,7 +86,9 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 			a.effort.races = 0
 			return &stuckError{txn: batch[0], err: err}
 		}
-		a.noteFailure(err)
+		if err := a.backOff(ctx, err); err != nil {
+			return err
+		}
 		if batch[0].Part > 0 {
 			return errAgain
 		}
@@ -106,15 +108,20 @@ func (a *applier) batchSize(txns []*change.Txn) int {
 	return n
 }
 
-func (a *applier) noteFailure(err error) {
+// backOff pauses after a failure that has lasted, since a worker's request for
+// a lock holds up the applications that queue behind it.
+func (a *applier) backOff(ctx context.Context, cause error) error {
 	if a.failingSince.IsZero() {
 		a.failingSince = time.Now()
-	} else if time.Since(a.failingSince) > patience && a.waiting != nil {
+	}
+	failing := time.Since(a.failingSince)
+	if failing > patience && a.waiting != nil {
 		a.waiting(&problem.Problem{
-			What: "local transactions hold rows or tables that the peer's changes need: " + err.Error(),
+			What: "local transactions hold rows or tables that the peer's changes need: " + cause.Error(),
 			Fix:  "end the transaction that has been open longest: see pg_stat_activity",
 		})
 	}
+	return sleep(ctx, min((failing-time.Second)/4, time.Second))
 }
 
 // attempt returns the local transaction once it has committed.

@@ -3,6 +3,7 @@ package pgoutput
 import (
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -16,6 +17,7 @@ const (
 // Unix socket's buffer is too small to gain from that.
 type pacedConn struct {
 	net.Conn
+	socket syscall.RawConn
 	behind *atomic.Bool
 	buffer []byte
 	unread []byte
@@ -23,16 +25,21 @@ type pacedConn struct {
 }
 
 func pace(conn net.Conn, behind *atomic.Bool) net.Conn {
-	if _, tcp := conn.(*net.TCPConn); !tcp {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
 		return conn
 	}
-	return &pacedConn{Conn: conn, behind: behind, buffer: make([]byte, paceBuffer)}
+	socket, err := tcp.SyscallConn()
+	if err != nil {
+		return conn
+	}
+	return &pacedConn{Conn: conn, socket: socket, behind: behind, buffer: make([]byte, paceBuffer)}
 }
 
 func (c *pacedConn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		if c.short && c.behind.Load() {
-			time.Sleep(pacePause)
+			c.pause()
 		}
 		n, err := c.Conn.Read(c.buffer)
 		if n == 0 {
@@ -43,4 +50,17 @@ func (c *pacedConn) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	return n, nil
+}
+
+// pause lets data gather. The low-water mark keeps each packet from waking Go's poller meanwhile.
+func (c *pacedConn) pause() {
+	c.setLowWater(paceBuffer)
+	time.Sleep(pacePause)
+	c.setLowWater(1)
+}
+
+func (c *pacedConn) setLowWater(bytes int) {
+	_ = c.socket.Control(func(fd uintptr) { // a failure costs only speed
+		_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, bytes)
+	})
 }
