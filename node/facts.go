@@ -96,7 +96,7 @@ func (m *member) reportDoubts(ctx context.Context, r *report) error {
 	for _, table := range doubted {
 		r.Warnings = append(r.Warnings, problem.Problem{
 			What: fmt.Sprintf("a race may have left the nodes with different rows in %s, which has no key", table),
-			Fix:  "it is verified in the background; if it differs, run `mmctl repair`",
+			Fix:  "none yet: they are compared in the background, which needs every node",
 		})
 	}
 	return err

@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgmm/apply"
-	"pgmm/conflict"
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/change"
@@ -95,7 +94,7 @@ func (m *member) showSkipped(ctx context.Context, request admin.SkippedRequest, 
 }
 
 func (m *member) retrySkipped(ctx context.Context, request admin.SkippedRequest) (admin.None, error) {
-	origin := journal.Origin{Name: fmt.Sprintf("%s%d_retry", m.cluster.Prefix(), m.id), Node: m.id, Kind: conflict.Sync}
+	origin := journal.OwnOrigin(m.cluster, m.id, "retry")
 	err := apply.RetrySkipped(ctx, m.cfg.DSN, origin, journal.XID(request.ID))
 	if pg.Code(err) == pg.ObjectInUse {
 		return admin.None{}, errors.New("another retry is running on this node")

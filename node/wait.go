@@ -68,7 +68,11 @@ func (m *member) awaitDelivery(ctx context.Context) error {
 			return errors.Join(err, ctx.Err())
 		}
 	}
-	return nil
+	nodes := slices.DeleteFunc(m.group.State().DataNodes(), func(node consensus.Member) bool { return node.State != consensus.Active })
+	return onEach(ctx, nodes, func(ctx context.Context, i int) error {
+		_, err := recountCall.Call(ctx, m.client, nodes[i].Address, m.to(nodes[i]))
+		return err
+	})
 }
 
 // deliverRound fails if one of the nodes is removed meanwhile.

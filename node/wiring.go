@@ -23,6 +23,7 @@ func (n *node) routes(s *admin.Server) {
 	admin.Wait.Handle(s, asMember(n, (*member).wait))
 	barrierCall.Handle(s, asMember(n, (*member).answerBarrier))
 	passCall.Handle(s, asMember(n, (*member).answerPass))
+	recountCall.Handle(s, asMember(n, (*member).answerRecount))
 
 	admin.Conflicts.Handle(s, streamWithData(n, (*member).conflicts))
 	admin.Restore.Handle(s, withData(n, (*member).restore))
@@ -72,6 +73,7 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("announce this node's address", 0, m.announceAddress),
 		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
 		m.renewSequences,
+		m.reconciler("count the rows in doubt", recountInterval, m.recountDoubts),
 		m.reconciler("go on joining or leaving", 0, m.followMembership),
 		m.reconciler("hand on a removed node's last changes", 0, m.relay),
 		m.reconciler("drop unused slots and origins", sweepInterval, m.sweep),

@@ -38,7 +38,11 @@ func Resources(ctx context.Context, db pg.DB, cluster ident.ClusterID) ([]Resour
 	var all []Resource
 	r := Resource{Link: ident.Link{Cluster: cluster}}
 	_, err := pgx.ForEachRow(rows, []any{&r.Name, &r.Slot}, func() error {
-		if _, err := fmt.Sscanf(strings.TrimPrefix(r.Name, cluster.Prefix()), "%d_to_%d", &r.Link.From, &r.Link.To); err == nil {
+		// An origin that names one node is for that node's own mending.
+		if ids, _ := fmt.Sscanf(strings.TrimPrefix(r.Name, cluster.Prefix()), "%d_to_%d", &r.Link.From, &r.Link.To); ids > 0 {
+			if ids == 1 {
+				r.Link.To = r.Link.From
+			}
 			r.Sync = strings.HasPrefix(r.Name, r.Link.Name()+"_sync_")
 			all = append(all, r)
 		}

@@ -20,7 +20,6 @@ import (
 	"slices"
 
 	"pgmm/apply"
-	"pgmm/conflict"
 	"pgmm/internal/admin"
 	"pgmm/internal/change"
 	"pgmm/internal/journal"
@@ -219,7 +218,7 @@ func (r *repairer) mendNode(ctx context.Context, node int, table comparand, rows
 
 func (r *repairer) origin(node int) journal.Origin {
 	id := r.Replicas[node].ID
-	return journal.Origin{Name: fmt.Sprintf("%s%d_repair", r.Cluster.Prefix(), id), Node: id, Kind: conflict.Sync}
+	return journal.OwnOrigin(r.Cluster, id, "repair")
 }
 
 func (r *repairer) session(ctx context.Context, node int) (*apply.Session, error) {

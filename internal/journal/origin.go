@@ -19,6 +19,11 @@ type Origin struct {
 	Kind conflict.OriginKind
 }
 
+// OwnOrigin is the origin under which a node's rows are mended in some way.
+func OwnOrigin(cluster ident.ClusterID, node ident.NodeID, purpose string) Origin {
+	return Origin{Name: fmt.Sprintf("%s%d_%s", cluster.Prefix(), node, purpose), Node: node, Kind: conflict.Sync}
+}
+
 // MapOrigin creates an origin together with its row in mm.origin_remap, unless
 // both exist. Call it on a connection that has no origin set.
 func MapOrigin(ctx context.Context, db pg.DB, origin Origin) (id conflict.OriginID, err error) {

@@ -100,11 +100,12 @@ CREATE TABLE mm.misses (
 CREATE INDEX ON mm.misses (rel, row_hash);
 
 -- Rows of tables without a key, of which a race may have left the nodes with
--- different numbers. They are counted again under a fence.
+-- different numbers. They are counted again under a fence. Where row_text is
+-- NULL it may be any row, and the table is verified.
 CREATE TABLE mm.doubts (
     id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     rel      regclass    NOT NULL,
-    row_text text        NOT NULL,
+    row_text text,
     since    timestamptz NOT NULL DEFAULT clock_timestamp()
 );
 

@@ -1,0 +1,129 @@
+package sync
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/apply"
+	"pgmm/internal/catalog"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+	"pgmm/internal/pg"
+)
+
+// Doubt is rows of a table without a key, of which the nodes may hold different numbers.
+type Doubt struct {
+	Table ident.Table
+	rows  []string
+	ids   []int64
+}
+
+// Doubts reads a node's mm.doubts. With misses it adds the rows that would be
+// in doubt if the deletes that wait for them were given up now.
+func Doubts(ctx context.Context, db pg.DB, local pg.DSN, misses bool) ([]Doubt, error) {
+	var doubts []Doubt
+	var d Doubt
+	var missed []string
+	var missedIn [][]string
+	rows, _ := db.Query(ctx, `
+		SELECT n.nspname, c.relname, d.ids, d.doubted, d.missed FROM (
+			SELECT rel, array_agg(id) FILTER (WHERE id > 0) AS ids, array_agg(DISTINCT row_text) FILTER (WHERE id > 0) AS doubted,
+			       array_agg(DISTINCT row_text) FILTER (WHERE id = 0) AS missed
+			FROM (SELECT rel::oid, id, row_text FROM mm.doubts WHERE row_text IS NOT NULL
+			      UNION ALL SELECT rel, 0, row_text FROM mm.misses WHERE $1) noted
+			GROUP BY rel) d
+		JOIN pg_class c ON c.oid = d.rel JOIN pg_namespace n ON n.oid = c.relnamespace`, misses)
+	if _, err := pgx.ForEachRow(rows, []any{&d.Table.Schema, &d.Table.Name, &d.ids, &d.rows, &missed}, func() error {
+		doubts, missedIn = append(doubts, d), append(missedIn, missed)
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	for i, missed := range missedIn {
+		if len(missed) > 0 {
+			counts, err := countRows(ctx, local, doubts[i].Table, missed)
+			if err != nil && !errors.Is(err, errSetAside) {
+				return nil, err
+			}
+			doubts[i].rows = slices.AppendSeq(doubts[i].rows, maps.Keys(counts))
+		}
+	}
+	return slices.DeleteFunc(doubts, func(d Doubt) bool { return len(d.rows) == 0 }), nil
+}
+
+var errSetAside = errors.New("a node has set aside a transaction on it, which must be retried or discarded first")
+
+// Recount has every node keep as many of each row as the node with fewest, whose
+// deletes found the most rows. The table must be fenced. That least number stays
+// the same meanwhile, so after a crash it can be run again.
+func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, nodes map[ident.NodeID]pg.DSN) error {
+	counts := map[ident.NodeID]map[string]int{}
+	for id, dsn := range nodes {
+		var err error
+		if counts[id], err = countRows(ctx, dsn, d.Table, d.rows); err != nil {
+			return err
+		}
+	}
+	for id, dsn := range nodes {
+		keep := map[string]int{}
+		for row, own := range counts[id] {
+			least := own
+			for _, other := range counts {
+				least = min(least, other[row])
+			}
+			if least < own {
+				keep[row] = least
+			}
+		}
+		if err := trimRows(ctx, dsn, journal.OwnOrigin(cluster, id, "recount"), d.Table, keep); err != nil {
+			return err
+		}
+	}
+	_, err := db.Exec(ctx, `DELETE FROM mm.doubts WHERE id = ANY ($1)`, d.ids)
+	return err
+}
+
+func countRows(ctx context.Context, dsn pg.DSN, name ident.Table, rows []string) (map[string]int, error) {
+	conn, err := pg.Connect(ctx, dsn, "recount", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer pg.Close(conn)
+	var setAside bool
+	if err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.skipped WHERE $1 = ANY (tables))`, name.SQL()).Scan(&setAside); err != nil {
+		return nil, err
+	} else if setAside {
+		return nil, errSetAside
+	}
+	table, err := catalog.Load(ctx, conn, name)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := apply.NewReader(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	return reader.CountRows(ctx, table, rows)
+}
+
+func trimRows(ctx context.Context, dsn pg.DSN, origin journal.Origin, name ident.Table, keep map[string]int) error {
+	if len(keep) == 0 {
+		return nil
+	}
+	session, err := apply.OpenSession(ctx, dsn, origin)
+	if err != nil {
+		return err
+	}
+	err = session.Transact(ctx, func(tx *apply.Tx) error { return tx.TrimRows(ctx, name, keep) })
+	session.Close()
+	conn, connectErr := pg.Connect(ctx, dsn, "recount", nil)
+	if connectErr != nil {
+		return errors.Join(err, connectErr)
+	}
+	defer pg.Close(conn)
+	return errors.Join(err, journal.DropOrigin(ctx, conn, origin.Name))
+}
