@@ -98,13 +98,23 @@ func joinMany(ctx context.Context, t trial) (figures, error) {
 // join times all from two bare servers to a working copy: for pgmm, init too.
 func join(ctx context.Context, t trial, s shape) (figures, error) {
 	return t.with(ctx, s, func(r *rig) (figures, error) {
-		took, err := timed(func() error { return r.connect(ctx, r) })
-		if err != nil {
-			return nil, err
-		}
-		values := figures{seconds: took}
-		return values, r.notePeakMemory(values)
+		return r.timeAndMemory(func() error { return r.connect(ctx, r) })
 	})
+}
+
+func verify(ctx context.Context, t trial) (figures, error) {
+	return t.with(ctx, shape{nodes: 3, setup: itemsTable + insertItems(t.scaled(5_000_000))}, func(r *rig) (figures, error) {
+		return r.timeAndMemory(func() error { return r.nodes[0].Run(ctx, "verify").Err() })
+	})
+}
+
+func (r *rig) timeAndMemory(step func() error) (figures, error) {
+	took, err := timed(step)
+	if err != nil {
+		return nil, err
+	}
+	values := figures{seconds: took}
+	return values, r.notePeakMemory(values)
 }
 
 func smallDDL(ctx context.Context, t trial) (figures, error) {
