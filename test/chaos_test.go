@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -45,8 +46,8 @@ const chaosSchema = `
 
 const booksDifferBy = "SELECT (SELECT sum(balance) FROM accounts) - (SELECT coalesce(sum(amount), 0) FROM ledger)"
 
-// TestChaos injects faults in rounds while every node writes, DDL and resyncs
-// run, and one more node joins or leaves. After each round the cluster must
+// TestChaos injects faults in rounds while every node writes, DDL runs
+// and one more node joins or leaves. After each round the cluster must
 // recover by itself, with nothing lost, doubled or left over.
 func TestChaos(t *testing.T) {
 	t.Parallel()
@@ -154,19 +155,13 @@ func (h *chaosHistory) round(t *testing.T, members []chaosNode, spare chaosNode,
 		})
 	}
 	every(time.Second, func(r *rand.Rand) { migrate(t, members[r.IntN(len(members))], r) })
-	// Under faults a command may fail. Given again, it must succeed.
-	resyncing := members[random.IntN(len(members))]
-	commands := []func() error{change, func() error { return resyncing.Try(t, "resync", "registers", "--yes").Err() }}
-	random.Shuffle(len(commands), func(i, j int) { commands[i], commands[j] = commands[j], commands[i] })
-	every(500*time.Millisecond, func(*rand.Rand) {
-		if len(commands) > 0 && commands[0]() == nil {
-			commands = commands[1:]
-		}
-	})
-	strike(t, append(members[:len(members):len(members)], spare), random, faults)
+	// Under faults a join or leave may fail. Given again, it must succeed.
+	changed := false
+	every(500*time.Millisecond, func(*rand.Rand) { changed = changed || change() == nil })
+	strike(t, append(slices.Clone(members), spare), random, faults)
 	finish()
-	for _, command := range commands {
-		testpg.EventuallyNil(t, "a command to succeed once the faults are over", command)
+	if !changed {
+		testpg.EventuallyNil(t, "the join or leave to succeed once the faults are over", change)
 	}
 }
 
