@@ -25,6 +25,7 @@ const (
 // fullStatus is clusterStatus with the facts that have no bearing on health.
 func (m *member) fullStatus(ctx context.Context) admin.ClusterStatus {
 	s := m.clusterStatus(ctx)
+	s.Epoch = m.group.State().DDL.Epoch
 	if !m.attached.Load() {
 		return s
 	}

@@ -9,11 +9,12 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/conflictlog"
+	"pgmm/internal/ddl"
 	"pgmm/internal/problem"
 	"pgmm/internal/web"
 )
 
-const consoleConflicts = 20
+const consoleEntries = 20
 
 // startHTTP serves --http, if it is set, until stop is called.
 func (n *node) startHTTP(ctx context.Context) (stop func(), err error) {
@@ -31,7 +32,7 @@ func (n *node) startHTTP(ctx context.Context) (stop func(), err error) {
 		defer close(done)
 		err := web.Serve(ctx, listener, web.Node{
 			Name: n.cfg.Name, Version: n.cfg.Version, Log: n.log, OpensConsole: n.cfg.Keys.OpensConsole,
-			MaxLag: n.cfg.ReadyMaxLag, NotReady: n.notReady, Conflicts: n.latestConflicts,
+			MaxLag: n.cfg.ReadyMaxLag, NotReady: n.notReady, Latest: n.latestEntries,
 			Status: func(ctx context.Context) admin.ClusterStatus {
 				m, err := n.member()
 				if err != nil {
@@ -69,15 +70,19 @@ func (n *node) notReady(ctx context.Context) string {
 	return ""
 }
 
-func (n *node) latestConflicts(ctx context.Context) ([]admin.Conflict, error) {
+func (n *node) latestEntries(ctx context.Context) ([]admin.Conflict, []admin.DDLEntry, error) {
 	if m := n.current.Load(); m == nil || !m.attached.Load() {
-		return nil, nil
+		return nil, nil, nil
 	}
 	var latest []admin.Conflict
-	err := conflictlog.List(ctx, n.db, admin.ConflictFilter{Limit: consoleConflicts}, nil, func(c admin.Conflict) error {
+	err := conflictlog.List(ctx, n.db, admin.ConflictFilter{Limit: consoleEntries}, nil, func(c admin.Conflict) error {
 		c.Key, c.Winner.Row, c.Loser.Row = c.Key.Shortened(), c.Winner.Row.Shortened(), c.Loser.Row.Shortened()
 		latest = append(latest, c)
 		return nil
 	})
-	return latest, err
+	if err != nil {
+		return nil, nil, err
+	}
+	history, err := ddl.ReadLog(ctx, n.db, consoleEntries)
+	return latest, history.Entries, err
 }

@@ -25,7 +25,7 @@ const (
 )
 
 func (m *member) verify(ctx context.Context, request admin.VerifyRequest, send func(admin.VerifyEvent) error) error {
-	comparison, err := m.comparisonOf(ctx, request.Tables)
+	comparison, err := m.comparisonOf(ctx, request.Tables, request.Fence)
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (m *member) answerVerified(ctx context.Context, request verifiedRequest) (a
 }
 
 func (m *member) repair(ctx context.Context, request admin.RepairRequest, send func(admin.RepairEvent) error) error {
-	comparison, err := m.comparisonOf(ctx, request.Tables)
+	comparison, err := m.comparisonOf(ctx, request.Tables, request.Fence)
 	if err != nil {
 		return err
 	}
@@ -70,10 +70,15 @@ func (m *member) repair(ctx context.Context, request admin.RepairRequest, send f
 	})
 }
 
-func (m *member) comparisonOf(ctx context.Context, typed []string) (tablesync.Comparison, error) {
+func (m *member) comparisonOf(ctx context.Context, typed []string, mayFence bool) (tablesync.Comparison, error) {
 	comparison, err := m.comparison(m.group.State())
 	if err != nil {
 		return comparison, err
+	}
+	if mayFence {
+		comparison.Fence = func(ctx context.Context, table ident.Table, step func(context.Context) error) error {
+			return m.fenced(ctx, "comparison of "+table.String(), []ident.Table{table}, step)
+		}
 	}
 	replicated, err := catalog.Replicated(ctx, m.db)
 	if err != nil {
@@ -85,7 +90,7 @@ func (m *member) comparisonOf(ctx context.Context, typed []string) (tablesync.Co
 			return comparison, err
 		}
 		if !slices.ContainsFunc(family, func(t ident.Table) bool { return slices.Contains(replicated, t) }) {
-			return comparison, &problem.Problem{What: fmt.Sprintf("table %s does not replicate", family[0]), Fix: "`mmctl table list` shows which do"}
+			return comparison, &problem.Problem{What: fmt.Sprintf("table %s does not replicate", family[0]), Fix: "`mmctl status` lists the tables that do not"}
 		}
 		comparison.Tables = append(comparison.Tables, family...)
 	}

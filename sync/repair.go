@@ -19,6 +19,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
+
 	"pgmm/apply"
 	"pgmm/internal/admin"
 	"pgmm/internal/change"
@@ -59,11 +61,17 @@ func Repair(ctx context.Context, comparison Comparison, from string, dryRun bool
 			return err
 		}
 		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) error {
+			if obstacle == nil {
+				var err error
+				if obstacle, err = r.setAside(ctx, table); err != nil {
+					return err
+				}
+			}
 			if obstacle != nil {
 				return report(admin.TableRepair{Table: table.name.String(), Problems: []problem.Problem{*obstacle}})
 			}
 			result, err := r.repairTable(ctx, table)
-			if err != nil || result.Mended+result.Left == 0 {
+			if err != nil || result.Mended+result.Left == 0 && result.Unverified == nil {
 				return err
 			}
 			return report(result)
@@ -73,6 +81,26 @@ func Repair(ctx context.Context, comparison Comparison, from string, dryRun bool
 		}
 		return c.Settle(ctx) // for the conflict log
 	})
+}
+
+// setAside rules out a table whose changes add up, as long as a retry could add one that a repair has made good.
+func (r *repairer) setAside(ctx context.Context, table comparand) (*problem.Problem, error) {
+	if !table.addsUp() {
+		return nil, nil
+	}
+	waiting, err := onAll(r.comparer, func(_ int, conn *pgx.Conn) (found bool, err error) {
+		err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.skipped WHERE $1 = ANY (tables))`, table.name.SQL()).Scan(&found)
+		return found, err
+	})
+	node := slices.Index(waiting, true)
+	if node < 0 {
+		return nil, err
+	}
+	return &problem.Problem{
+		What: fmt.Sprintf("table %s was left alone, as node %s has set aside a transaction on it", table.name, r.Replicas[node].Name),
+		Why:  "retried after a repair, its changes would count twice",
+		Fix:  "on that node, `mmctl skip retry` or `mmctl skip discard` it first",
+	}, err
 }
 
 // repairTable ends with a pass that mends nothing, and so has verified the table.
@@ -93,11 +121,11 @@ func (r *repairer) repairTable(ctx context.Context, table comparand) (admin.Tabl
 		if pass.Mended > 0 && !r.dryRun && number < repairPasses {
 			continue
 		}
-		total.Left, total.Problems = pass.undecided+pass.failed, pass.problems(table)
+		total.Left, total.Problems, total.Unverified = pass.undecided+pass.failed, pass.problems(table), tooBusy(table, s.busy)
 		if r.dryRun {
 			return total, nil
 		}
-		return total, r.record(ctx, table, s.began, total.Left, total.Left+pass.Mended == 0 && tooBusy(table, s.busy) == nil)
+		return total, r.record(ctx, table, s.began, total.Left, total.Left+pass.Mended == 0 && total.Unverified == nil)
 	}
 }
 

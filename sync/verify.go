@@ -46,6 +46,8 @@ type Comparison struct {
 	Names map[ident.NodeID]string
 	// Settle returns once all that was committed before the call is applied everywhere.
 	Settle func(context.Context) error
+	// Fence, unless nil, runs a step while no application can write to the table on any node.
+	Fence func(context.Context, ident.Table, func(context.Context) error) error
 	// Tables is nil for all tables and all other objects.
 	Tables   []ident.Table
 	Throttle bool
@@ -178,6 +180,11 @@ func (c *comparer) search(ctx context.Context, table comparand, found func(conte
 			return own.run(ctx, conn)
 		})
 	}}
+	if c.Fence != nil && table.addsUp() {
+		s.fence = func(ctx context.Context, step func(context.Context) error) error {
+			return c.Fence(ctx, table.name, step)
+		}
+	}
 	return s, s.run(ctx)
 }
 
@@ -204,13 +211,13 @@ func (c *comparer) verifyTable(ctx context.Context, table comparand, verdict *ad
 
 // tooBusy is nil where a busy row does not matter: each of its writes replaces it whole on every node.
 func tooBusy(table comparand, busy int64) *problem.Problem {
-	if busy == 0 || !table.counters && !table.isBag() {
+	if busy == 0 || !table.addsUp() {
 		return nil
 	}
 	return &problem.Problem{
 		What: fmt.Sprintf("%d rows of %s were written without pause, and could not be compared", busy, table.name),
 		Why:  "a counter, or the number of copies of a row, can only be compared while no change to it is in flight",
-		Fix:  "verify the table again when it is quieter",
+		Fix:  "add --fence, which holds the table's writers while those rows are read",
 	}
 }
 

@@ -36,7 +36,7 @@ func (c *comparer) inspect(ctx context.Context, table comparand, suspects []susp
 			if err != nil {
 				return err
 			}
-			if rows = slices.DeleteFunc(rows, disputedRow.agreed); len(rows) == 0 {
+			if rows = table.distinct(slices.DeleteFunc(rows, disputedRow.agreed)); len(rows) == 0 {
 				continue
 			}
 			if err := each(rows); err != nil {
@@ -49,6 +49,18 @@ func (c *comparer) inspect(ctx context.Context, table comparand, suspects []susp
 
 func (r disputedRow) agreed() bool {
 	return !slices.ContainsFunc(r.held, func(h apply.Held) bool { return !h.SameRows(r.held[0]) })
+}
+
+// distinct keeps one of the keys that find the same row, such as 1.0 and 1.00.
+func (c comparand) distinct(rows []disputedRow) []disputedRow {
+	seen, key := map[string]bool{}, c.positions(c.keyColumns())
+	return slices.DeleteFunc(rows, func(r disputedRow) bool {
+		first := r.held[slices.IndexFunc(r.held, func(h apply.Held) bool { return h.Copies > 0 })]
+		spelling := string(first.Row.AppendLiteral(nil, key))
+		again := seen[spelling]
+		seen[spelling] = true
+		return again
+	})
 }
 
 // sizedKey is a key and the size of its row.

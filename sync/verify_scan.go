@@ -37,6 +37,9 @@ type comparand struct {
 
 func (c comparand) isBag() bool { return len(c.key) == 0 }
 
+// addsUp means that a change builds on what is there, where else it replaces the row whole.
+func (c comparand) addsUp() bool { return c.counters || c.isBag() }
+
 // keyColumns identify a row: in a bag, all of them do.
 func (c comparand) keyColumns() []string {
 	if c.isBag() {

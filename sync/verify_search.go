@@ -11,7 +11,8 @@ package sync
 // readings. It is cleared once it is equal, and confirmed if three readings in a
 // row find it different and unwritten. Two would not do: a row that b inserted,
 // and that a then received and deleted, can be absent on a at two readings and
-// unchanged on b at both. A row that is neither is busy.
+// unchanged on b at both. A row that is neither is busy. Under a fence
+// nothing is in flight, so there one reading decides it.
 
 import (
 	"cmp"
@@ -40,6 +41,8 @@ type search struct {
 	settle func(context.Context) error
 	// found receives confirmed differences. Its error ends the search.
 	found func(context.Context, []suspect) error
+	// fence, unless nil, runs a step while nobody writes and nothing is in flight.
+	fence func(context.Context, func(context.Context) error) error
 
 	began      time.Time
 	rows, busy int64
@@ -99,11 +102,20 @@ func (s *search) confirm(ctx context.Context, suspects []suspect) error {
 		sure, suspects = reread(suspects, differing(nodes))
 		confirmed = append(confirmed, sure...)
 	}
-	s.busy += int64(len(suspects))
-	if len(confirmed) == 0 {
+	if err := s.found(ctx, confirmed); err != nil {
+		return err
+	}
+	if s.fence == nil || len(suspects) == 0 {
+		s.busy += int64(len(suspects))
 		return nil
 	}
-	return s.found(ctx, confirmed)
+	return s.fence(ctx, func(ctx context.Context) error {
+		nodes, err := s.read(ctx, singleKeys(suspects))
+		if err != nil {
+			return err
+		}
+		return s.found(ctx, differing(nodes))
+	})
 }
 
 func singleKeys(suspects []suspect) scan {

@@ -11,6 +11,7 @@ import (
 
 	"pgmm/internal/admin"
 	"pgmm/internal/localpg"
+	"pgmm/internal/pg"
 	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
 )
@@ -62,12 +63,14 @@ func TestVerifyAndRepair(t *testing.T) {
 			CREATE VIEW recent AS SELECT id FROM big WHERE id > 5;
 			CREATE TABLE hot (id int PRIMARY KEY, n int NOT NULL);
 			INSERT INTO hot SELECT generate_series(1, 5), 0;
-			CREATE TABLE history (n int)`,
+			CREATE TABLE history (n int);
+			CREATE TABLE prices (amount numeric PRIMARY KEY, code text UNIQUE);
+			INSERT INTO prices VALUES (1.0, 'x'), (2, 'y')`,
 	})
 	a, b, third := c.ABC()
 
 	t.Run("equal nodes, across versions", func(t *testing.T) {
-		wantText(t, a.Ctl(t, "verify"), "7 tables with 50019 rows: no differences")
+		wantText(t, a.Ctl(t, "verify"), "8 tables with 50021 rows: no differences")
 		for _, table := range third.Status(t).Verified {
 			if table.EqualAt.IsZero() {
 				t.Errorf("another node's status does not show that %s was found equal", table.Name)
@@ -155,11 +158,29 @@ func TestVerifyAndRepair(t *testing.T) {
 		c.WantRows(t, "SELECT v FROM parent WHERE id = 1", "later")
 	})
 
+	t.Run("a write that comes between reading and mending stays", func(t *testing.T) {
+		behindTheBack(t, b, "UPDATE parent SET v = 'bad' WHERE id = 4")
+		app := b.Connect(t)
+		testpg.Exec(t, app, "BEGIN; UPDATE parent SET v = 'by the application' WHERE id = 4")
+		repaired := make(chan error)
+		go func() { repaired <- a.Try(t, "repair", "parent", "--yes").Err() }()
+		b.AwaitRows(t, "SELECT DISTINCT wait_event FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "transactionid")
+		testpg.Exec(t, app, "COMMIT")
+		testpg.Must(t, <-repaired)
+		c.WantRows(t, "SELECT v FROM parent WHERE id = 4", "by the application")
+	})
+
+	t.Run("keys that are spelled differently, and unique values that were swapped", func(t *testing.T) {
+		behindTheBack(t, b, "DELETE FROM prices; INSERT INTO prices VALUES (1.00, 'y'), (2, 'x')")
+		a.Ctl(t, "repair", "prices", "--yes")
+		c.WantRows(t, "SELECT * FROM prices ORDER BY 1", "1.0|x", "2|y")
+	})
+
 	t.Run("a change that two nodes missed wins by version", func(t *testing.T) {
 		const refuse = "SET mm.local_ddl = on; ALTER TABLE parent ADD CONSTRAINT no CHECK (v <> 'new')"
 		b.Session(t, refuse)
 		third.Session(t, refuse)
-		a.Exec(t, "UPDATE parent SET v = 'new' WHERE id = 2; DELETE FROM parent WHERE id = 3")
+		a.Exec(t, "UPDATE parent SET v = 'new' WHERE id = 2; DELETE FROM parent WHERE id = 3; INSERT INTO bag VALUES ('w')")
 		for _, n := range []*testcluster.Node{b, third} {
 			testpg.Eventually(t, "the link to stall", func() bool { return n.LinkFrom(t, a).State == admin.LinkStalled })
 			n.Ctl(t, "skip")
@@ -170,6 +191,7 @@ func TestVerifyAndRepair(t *testing.T) {
 		third.Session(t, "SET mm.local_ddl = on; ALTER TABLE parent DROP CONSTRAINT no")
 		wantText(t, b.Ctl(t, "repair", "parent", "--yes"), "as on a, by version")
 		c.WantRows(t, "SELECT * FROM parent WHERE id IN (2, 3)", "2|new")
+		wantText(t, b.CtlFails(t, "repair", "bag", "--yes"), "would count twice")
 	})
 
 	t.Run("orphans are listed, and are no difference", func(t *testing.T) {
@@ -202,4 +224,38 @@ func TestVerifyOnASchedule(t *testing.T) {
 	b.AwaitRows(t, "SELECT table_name, equal_at IS NOT NULL FROM mm.table_status", "t|t")
 	behindTheBack(t, b, "DELETE FROM t")
 	a.AwaitRows(t, "SELECT differing_rows FROM mm.table_status", "1")
+}
+
+func TestVerifyCountersThatNeverRest(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 0)"})
+	a, b := c.Nodes[0], c.Nodes[1]
+	a.Ctl(t, "table", "counter", "t", "n")
+	behindTheBack(t, b, "UPDATE t SET n = 1000000")
+
+	ctx, stop := context.WithCancel(t.Context())
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer stop()
+	increments := 0
+	writer.Go(func() {
+		for ctx.Err() == nil {
+			if _, err := a.DB.Exec(t.Context(), "UPDATE t SET n = n + 1; SELECT pg_sleep(0.001)"); err == nil {
+				increments++
+			} else if pg.Code(err) != "40001" {
+				t.Error(err)
+				return
+			}
+		}
+	})
+	if v := verifyJSON(t, a).Tables[0]; v.Unverified == nil && v.Differing == 0 {
+		t.Errorf("a counter that is off by a million passed as equal: %+v", v)
+	}
+	wantText(t, a.CtlFails(t, "verify", "--fence"), "public.t differs in 1 row")
+	wantText(t, a.Ctl(t, "repair", "--fence", "--from", "a", "--yes"), "Mended 1 row")
+	a.Ctl(t, "verify", "--fence")
+	stop()
+	writer.Wait()
+	c.Wait(t)
+	c.WantRows(t, "SELECT n FROM t", fmt.Sprint(increments))
 }

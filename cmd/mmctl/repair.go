@@ -58,6 +58,7 @@ that could not be mended.`,
 		},
 	}
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "show what would be done, and change nothing")
+	fenceFlag(cmd, &request.Fence)
 	a.peerFlag(cmd, &request.From, "where versions cannot decide, take this `node`'s rows")
 	return cmd
 }
@@ -77,6 +78,9 @@ func (r *repairs) print(p *terminal.Printer) {
 			printDifference(p, row.RowDifference, remark)
 		}
 		p.Problems("problem", table.Problems...)
+		if table.Unverified != nil {
+			p.Problems("warning", *table.Unverified)
+		}
 	}
 	p.Linef("%s %s; %d left.", verb, terminal.Count(r.Mended, "row"), r.Left)
 }

@@ -139,6 +139,7 @@ func printLinks(p *terminal.Printer, links []admin.LinkStatus, now time.Time) {
 
 func printFacts(p *terminal.Printer, facts admin.Facts, now time.Time) {
 	rows := [][]string{
+		{"DDL epoch:", fmt.Sprint(facts.Epoch)},
 		{"Clock skew:", terminal.Duration(seconds(facts.ClockSkewSeconds))},
 		{"Conflicts:", fmt.Sprintf("%d in the last hour", facts.RecentConflicts)},
 	}

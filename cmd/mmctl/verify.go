@@ -61,7 +61,12 @@ the same on every node, and so no difference. Every link must be running.`,
 		},
 	}
 	cmd.Flags().BoolVar(&request.Throttle, "throttle", false, "scan only a quarter of the time")
+	fenceFlag(cmd, &request.Fence)
 	return cmd
+}
+
+func fenceFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "fence", false, "briefly hold writers, to compare counters that never rest")
 }
 
 func (v *verification) print(p *terminal.Printer) {

@@ -4,6 +4,8 @@ import "time"
 
 // Facts are the part of a status that has no bearing on health.
 type Facts struct {
+	// Epoch numbers the last DDL transaction that raft has recorded.
+	Epoch            uint64  `json:"epoch"`
 	ClockSkewSeconds float64 `json:"clock_skew_seconds"`
 	// RecentConflicts counts the last hour's.
 	RecentConflicts int64 `json:"recent_conflicts"`

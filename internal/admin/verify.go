@@ -18,6 +18,8 @@ type VerifyRequest struct {
 	Tables []string `json:"tables,omitempty"`
 	// Throttle has each scan rest three times as long as it works.
 	Throttle bool `json:"throttle,omitempty"`
+	// Fence allows holding writers, to compare counters that never rest.
+	Fence bool `json:"fence,omitempty"`
 }
 
 // VerifyEvent has one field set.
@@ -99,6 +101,7 @@ type RepairRequest struct {
 	// From names the node that is right where versions cannot decide, in place of the majority.
 	From   string `json:"from,omitempty"`
 	DryRun bool   `json:"dry_run,omitempty"`
+	Fence  bool   `json:"fence,omitempty"`
 }
 
 // RepairEvent has one field set.
@@ -115,6 +118,8 @@ type TableRepair struct {
 	// Left counts rows that may still differ, and Problems says why.
 	Left     int64             `json:"left"`
 	Problems []problem.Problem `json:"problems,omitempty"`
+	// Unverified says why some rows could not be compared.
+	Unverified *problem.Problem `json:"unverified,omitempty"`
 	// Rows lists the first rows of either kind.
 	Rows []RowRepair `json:"rows,omitempty"`
 }

@@ -58,6 +58,8 @@ func workloads() []workload {
 		workload{"join", "join pgbench's scale 50, against built-in initial sync", []kind{builtin},
 			[]metric{{name: seconds, atLeastRatio: 1.5}, {name: peakMB, under: 256}}, joinLarge},
 		workload{"join-tables", "join 1,000 small tables", nil, []metric{{name: seconds, under: 60}, {name: peakMB, under: 256}}, joinMany},
+		workload{"verify", "verify 5,000,000 rows on three nodes", nil,
+			[]metric{{name: seconds, under: 30}, {name: "seconds with 10 differing"}, {name: peakMB, under: 256}}, verifyLarge},
 		workload{"ddl", "small DDL in a database of 1,000 tables", []kind{plain}, []metric{{name: "ms a statement", under: 100}}, smallDDL},
 		workload{"fence", "how long a fence under TPC-B holds writers", nil, []metric{{name: "median ms"}, {name: "worst ms", under: 250}, {name: "40001 errors"}}, fence},
 		workload{"verify", "mmctl verify of 5,000,000 rows on three nodes", nil, []metric{{name: seconds, under: 30}, {name: peakMB, under: 256}}, verify},

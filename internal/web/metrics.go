@@ -22,6 +22,7 @@ var (
 	hasLeader        = describe("raft_has_leader", "1 if the cluster has a leader.")
 	isLeader         = describe("raft_is_leader", "1 if this node is the leader.")
 	memberReachable  = describe("member_reachable", "1 if the member answers this node.", "member")
+	epoch            = describe("ddl_epoch", "Number of the last DDL transaction.")
 	clockSkew        = describe("clock_skew_seconds", "Difference between the fastest and the slowest server's clock.")
 	linkState        = describe("link_state", "1 for the state that the link from the peer is in.", "peer", "state")
 	linkLagSeconds   = describe("link_lag_seconds", "Time by which this node is behind the peer.", "peer")
@@ -115,7 +116,7 @@ func (s *scrape) addLink(self string, link admin.LinkStatus) {
 	if link.To != self {
 		return
 	}
-	states := []admin.LinkState{admin.LinkConnecting, admin.LinkStreaming, admin.LinkPaused, admin.LinkStalled}
+	states := []admin.LinkState{admin.LinkConnecting, admin.LinkStreaming, admin.LinkWaiting, admin.LinkPaused, admin.LinkStalled}
 	if !slices.Contains(states, link.State) {
 		states = append(states, link.State)
 	}
@@ -131,6 +132,7 @@ func (s *scrape) addLink(self string, link admin.LinkStatus) {
 }
 
 func (s *scrape) addFacts(facts admin.Facts) {
+	s.gauge(epoch, float64(facts.Epoch))
 	s.gauge(clockSkew, facts.ClockSkewSeconds)
 	s.gauge(recentConflicts, float64(facts.RecentConflicts))
 	if facts.Sequence != nil {

@@ -30,6 +30,9 @@ func (v view) public() view {
 			Loser:  admin.ConflictSide{Node: c.Loser.Node, CommittedAt: c.Loser.CommittedAt},
 		})
 	}
+	for _, d := range v.DDL {
+		out.DDL = append(out.DDL, admin.DDLEntry{Epoch: d.Epoch, Author: d.Author, At: d.At, Fenced: d.Fenced})
+	}
 	return out
 }
 

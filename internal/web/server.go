@@ -33,8 +33,8 @@ type Node struct {
 	NotReady func(context.Context) string
 	// MaxLag is how far behind a peer the node may be and still be ready.
 	MaxLag time.Duration
-	// Conflicts returns the latest few.
-	Conflicts    func(context.Context) ([]admin.Conflict, error)
+	// Latest returns the last few conflicts, newest first, and DDL statements, oldest first.
+	Latest       func(context.Context) ([]admin.Conflict, []admin.DDLEntry, error)
 	OpensConsole func(password string) bool
 	Log          *slog.Logger
 }
@@ -100,6 +100,7 @@ type view struct {
 	Status    admin.ClusterStatus `json:"status"`
 	History   []point             `json:"history"`
 	Conflicts []admin.Conflict    `json:"conflicts"`
+	DDL       []admin.DDLEntry    `json:"ddl"`
 }
 
 func (s *server) console(w http.ResponseWriter, r *http.Request) {
@@ -110,8 +111,8 @@ func (s *server) console(w http.ResponseWriter, r *http.Request) {
 	}
 	v := view{LoggedIn: loggedIn, Status: s.samples.current(r.Context()), History: s.samples.history()}
 	var err error
-	if v.Conflicts, err = s.node.Conflicts(r.Context()); err != nil {
-		v.Status.Warnings = append(problem.All(fmt.Errorf("cannot read the conflict log: %w", err)), v.Status.Warnings...)
+	if v.Conflicts, v.DDL, err = s.node.Latest(r.Context()); err != nil {
+		v.Status.Warnings = append(problem.All(fmt.Errorf("cannot read conflicts and DDL: %w", err)), v.Status.Warnings...)
 	}
 	if !loggedIn {
 		v = v.public()

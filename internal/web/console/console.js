@@ -1,6 +1,6 @@
 import { byId, count, seconds, show } from "./dom.js";
 import { chart, diagram } from "./drawings.js";
-import { conflicts, copies, problems } from "./lists.js";
+import { conflicts, copies, ddl, problems } from "./lists.js";
 
 const refreshMs = 1000;
 const passwordKey = "pgmm password";
@@ -18,7 +18,7 @@ function draw({ status, history, logged_in: loggedIn, ...lists }) {
   document.title = `pgmm ${status.node}`;
   setHealth(status.healthy ? "healthy" : "not healthy", status.healthy ? "good" : "bad");
   byId("summary").textContent = !status.cluster ? `node ${status.node} is in no cluster` : [
-    `seen from ${status.node}`, `leader ${status.leader || "none"}`,
+    `seen from ${status.node}`, `leader ${status.leader || "none"}`, `epoch ${status.epoch}`,
     `clock skew ${seconds(status.clock_skew_seconds)}`, `conflicts in the last hour: ${status.recent_conflicts}`,
   ].join(" · ");
   byId("login").hidden = loggedIn;
@@ -32,6 +32,7 @@ function draw({ status, history, logged_in: loggedIn, ...lists }) {
   show("sync", copies(tables));
   byId("sync-card").hidden = !tables.length;
   show("conflicts", conflicts(lists.conflicts ?? [], loggedIn));
+  show("ddl", ddl(lists.ddl ?? [], loggedIn));
 }
 
 async function load() {
@@ -67,6 +68,7 @@ byId("logout").addEventListener("click", () => {
   sessionStorage.removeItem(passwordKey);
   show("conflicts", []);
   show("problems", []);
+  show("ddl", []);
   refresh();
 });
 

@@ -67,7 +67,7 @@ export function chart(history, field, names, least, format) {
     ]),
     svg("text", { x: left, y: 165, class: "quiet" }, `${seconds(Math.round(span / 1000))} ago`),
     svg("text", { x: right, y: 165, class: "end quiet" }, "now"),
-    svg("text", { x: right, y: 12, class: "end" }, names.map((name, i) => svg("tspan", { dx: 12, class: seriesClass(i) }, `● ${shorten(name)}`))),
+    svg("text", { x: left, y: 12 }, names.map((name, i) => svg("tspan", { dx: i ? 12 : 0, class: seriesClass(i) }, `● ${shorten(name)}`))),
     ...names.map((name, i) => svg("path", { d: path(name), class: `line ${seriesClass(i)}` })),
   ];
 }

@@ -33,6 +33,16 @@ export function copies(tables) {
   return [html("table", {}, heading("table", "to", "state", "copied", ""), rows), ...more];
 }
 
+export function ddl(entries, loggedIn) {
+  const maxLength = 2000;
+  if (!entries.length) return [note("None.")];
+  const rows = entries.toReversed().map((e) => html("tr", {},
+    [instant(e.at), `${e.epoch}${e.fenced ? ", fenced" : ""}`, e.role ? `${e.role} on ${e.author}` : e.author].map((cell) => html("td", {}, cell)),
+    loggedIn ? html("td", { class: "value" }, e.statement.length > maxLength ? `${e.statement.slice(0, maxLength)}…` : e.statement)
+      : html("td", { class: "quiet" }, "Log in to see it.")));
+  return [html("table", {}, heading("time", "epoch", "by", "statement"), rows)];
+}
+
 export function conflicts(list, loggedIn) {
   if (!list.length) return [note("None.")];
   return [...(loggedIn ? [] : [note("Log in to see the rows.")]), ...list.map((c) => conflict(c, loggedIn))];

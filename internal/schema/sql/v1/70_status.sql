@@ -31,9 +31,9 @@ CREATE UNLOGGED TABLE mm_private.status (
 -- Always one row. An mmnode that has stopped writing is no sign of health.
 CREATE VIEW mm.status AS
 SELECT coalesce(s.healthy AND o.observed_at > clock_timestamp() - interval '20 seconds', false) AS healthy,
-       i.cluster_id AS cluster, s.node, nullif(s.leader, '') AS leader, s.clock_skew_seconds, s.recent_conflicts, o.observed_at
+       i.cluster_id AS cluster, s.node, nullif(s.leader, '') AS leader, s.epoch, s.clock_skew_seconds, s.recent_conflicts, o.observed_at
 FROM mm.identity i LEFT JOIN mm_private.status o ON true
-LEFT JOIN jsonb_to_record(o.status) s(healthy boolean, node text, leader text, clock_skew_seconds float8, recent_conflicts bigint) ON true;
+LEFT JOIN jsonb_to_record(o.status) s(healthy boolean, node text, leader text, epoch bigint, clock_skew_seconds float8, recent_conflicts bigint) ON true;
 
 CREATE VIEW mm.nodes AS
 SELECT n.*, o.observed_at
