@@ -2,6 +2,7 @@ version: "2"
 
 run:
   tests: true
+  build-tags: [ops]
 
 linters:
   default: standard

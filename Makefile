@@ -43,3 +43,5 @@ lint:
 
 clean:
 	rm -rf bin dist .cache
+
+include packaging/dist.mk
