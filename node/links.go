@@ -27,8 +27,6 @@ type links struct {
 	// start is nil while the member does not hold its database.
 	start   func(consensus.Member) *link
 	running map[ident.NodeID]*link
-	// holds counts the callers of withoutLink.
-	holds map[ident.NodeID]int
 }
 
 type link struct {
@@ -75,15 +73,14 @@ func (m *member) steerLinks(change func(*links)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.running == nil {
-		l.running, l.holds = map[ident.NodeID]*link{}, map[ident.NodeID]int{}
+		l.running = map[ident.NodeID]*link{}
 	}
 	if change != nil {
 		change(l)
 	}
 	state, paused := m.group.State(), m.folder.read().Paused
 	for _, peer := range state.Members {
-		wanted := l.start != nil && peer.ID != m.id && consensus.Streams(peer, m.self(state)) &&
-			!paused.covers(peer.ID) && l.holds[peer.ID] == 0
+		wanted := l.start != nil && peer.ID != m.id && consensus.Streams(peer, m.self(state)) && !paused.covers(peer.ID)
 		if old := l.running[peer.ID]; old != nil && (!wanted || old.dsn != peer.DSN) {
 			old.cancel()
 			<-old.done
@@ -93,13 +90,6 @@ func (m *member) steerLinks(change func(*links)) {
 			l.running[peer.ID] = l.start(peer)
 		}
 	}
-}
-
-// withoutLink runs do while no worker applies the peer's changes.
-func (m *member) withoutLink(peer ident.NodeID, do func() error) error {
-	m.steerLinks(func(l *links) { l.holds[peer]++ })
-	defer m.steerLinks(func(l *links) { l.holds[peer]-- })
-	return do()
 }
 
 // worker returns the worker that applies a peer's changes, or nil if none runs.
