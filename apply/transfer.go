@@ -38,6 +38,13 @@ func (r *Reader) Rows(ctx context.Context, t *catalog.Table, pages Pages, each f
 	})
 }
 
+// RowsAsWritten is Rows for a table that did not replicate, of which nothing is settled.
+func (r *Reader) RowsAsWritten(ctx context.Context, t *catalog.Table, each func([]Versioned) error) error {
+	return r.scan(ctx, t, Pages{}, t.All, 0, func(rows []*stored) error {
+		return each(mapped(rows, func(s *stored) Versioned { return Versioned{Row: s.row, Version: s.version} }))
+	})
+}
+
 // Tombstones passes on those of a table with a key, and returns its last truncation.
 func (r *Reader) Tombstones(ctx context.Context, t *catalog.Table, each func([]Versioned) error) (truncated conflict.Version, err error) {
 	var batch []Versioned

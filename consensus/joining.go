@@ -51,12 +51,17 @@ func init() { register(AdvanceJoin{}) }
 type AdvanceJoin struct {
 	Node ident.NodeID `json:"node"`
 	To   JoinPhase    `json:"to"`
+	// TableTasks is the state's when the copy began: it has to take in any exclusion since.
+	TableTasks uint64 `json:"table_tasks,omitempty"`
 }
 
 func (AdvanceJoin) kind() string { return "advance join" }
 
 func (c AdvanceJoin) apply(s *State) (None, error) {
 	if m := s.member(c.Node); m != nil && m.Join != nil {
+		if m.Join.Phase == Copying && c.TableTasks != s.TableTasks {
+			return None{}, &problem.Problem{What: "a table was excluded during the copy"}
+		}
 		m.Join.Phase = max(m.Join.Phase, c.To)
 	}
 	return None{}, nil

@@ -109,6 +109,7 @@ func (c Expel) apply(s *State) (None, error) {
 
 func (s *State) expel(m *Member) {
 	m.State, m.Forced = Removed, true
+	s.moveTableTask()
 	if m.Witness || m.Join != nil {
 		return // it never took a write
 	}

@@ -39,6 +39,11 @@ type State struct {
 
 	DDL DDL `json:"ddl"`
 
+	// TableTasks counts the tasks started; DroppedTableTask is the last that did not finish.
+	TableTask        *TableTask `json:"table_task,omitempty"`
+	TableTasks       uint64     `json:"table_tasks,omitempty"`
+	DroppedTableTask uint64     `json:"dropped_table_task,omitempty"`
+
 	// Receipts are the outcomes of the latest commands, oldest first.
 	Receipts []receipt `json:"receipts,omitempty"`
 }

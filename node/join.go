@@ -60,13 +60,18 @@ func (n *node) join(ctx context.Context, request admin.JoinRequest, send func(ad
 	ctx, cancel := context.WithTimeout(ctx, settlePatience)
 	defer cancel()
 	status, err := m.awaitHealthy(ctx)
-	done := admin.JoinProgress{Step: "joined", Tables: out.last.Tables, Warnings: status.Warnings}
+	done := admin.JoinProgress{Step: "joined", Tables: ready(out.last.Tables), Warnings: status.Warnings}
 	done.Warnings = append(append(done.Warnings, m.joining.progress.Warnings()...), about("the cluster is not healthy", problem.All(err)...)...)
-	done.Tables = slices.Clone(done.Tables)
-	for i := range done.Tables {
-		done.Tables[i].State, done.Tables[i].Bytes = string(tablesync.Ready), done.Tables[i].TotalBytes
-	}
 	return out.show(done)
+}
+
+// ready returns tables as they end: a node lists only those that are under way.
+func ready(tables []admin.TableSync) []admin.TableSync {
+	tables = slices.Clone(tables)
+	for i := range tables {
+		tables[i].State, tables[i].Bytes = string(tablesync.Ready), tables[i].TotalBytes
+	}
+	return tables
 }
 
 // checkResume refuses to take a join into another cluster for this one.
@@ -116,7 +121,7 @@ func (m *member) watchJoin(ctx context.Context, out *reporter) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-changed:
-		case <-time.After(progressInterval):
+		case <-time.After(progressInterval + time.Duration(len(now.Tables))*time.Millisecond): // a long list is costly to send
 		}
 	}
 }
@@ -130,6 +135,9 @@ func (m *member) takesWrites(ctx context.Context) (open bool, err error) {
 func (m *member) syncTables(ctx context.Context) ([]admin.TableSync, error) {
 	tables, err := tablesync.Tables(ctx, m.db)
 	m.joining.progress.Fill(tables)
+	if work := m.tableWork.Load(); work != nil {
+		tables = append(tables, work.Tables()...)
+	}
 	var shown []admin.TableSync
 	for _, t := range tables {
 		shown = append(shown, admin.TableSync{
@@ -142,6 +150,9 @@ func (m *member) syncTables(ctx context.Context) ([]admin.TableSync, error) {
 func (m *member) reportSync(ctx context.Context, r *report) (err error) {
 	if m.self(m.group.State()).State == consensus.Joining {
 		r.Warnings = append(append(r.Warnings, problem.Problem{What: "joining: " + m.joining.progress.Step()}), m.joining.progress.Warnings()...)
+	}
+	if work := m.tableWork.Load(); work != nil {
+		r.Doing, r.Warnings = work.Step(), append(r.Warnings, work.Warnings()...)
 	}
 	r.Tables, err = m.syncTables(ctx)
 	return err

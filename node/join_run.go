@@ -70,7 +70,9 @@ func (j *joining) stuckSince(t time.Time) error {
 // followMembership opens and closes the database as the member's state requires.
 func (m *member) followMembership(ctx context.Context, state *consensus.State) error {
 	self := m.self(state)
-	ctx, cancel := m.while(ctx, func(now *consensus.State) bool { return m.self(now).State == self.State })
+	ctx, cancel := m.while(ctx, func(now *consensus.State) bool {
+		return m.self(now).State == self.State && (self.State != consensus.Joining || now.TableTasks == state.TableTasks)
+	})
 	defer cancel()
 	var err error
 	switch self.State {
@@ -105,11 +107,15 @@ func (m *member) runJoin(ctx context.Context, state *consensus.State) error {
 	donor, _ := state.Member(request.Donor)
 	join := &tablesync.Join{Source: m.source(state, donor, progress), Schema: schemaOptions(state, request), Workers: m.cfg.MaxSyncWorkers}
 	if request.Phase == consensus.Copying {
+		if state.TableTask != nil {
+			progress.SetStep("waiting: " + state.TableTask.Busy().What)
+			return nil
+		}
 		if err := m.copyDatabase(ctx, join, peers); err != nil {
 			return err
 		}
 	}
-	if _, err := consensus.Submit(ctx, m.group, consensus.AdvanceJoin{Node: m.id, To: consensus.Copied}); err != nil {
+	if _, err := consensus.Submit(ctx, m.group, consensus.AdvanceJoin{Node: m.id, To: consensus.Copied, TableTasks: state.TableTasks}); err != nil {
 		return err
 	}
 	for _, peer := range peers {

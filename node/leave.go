@@ -69,22 +69,27 @@ func (m *member) beginRemoval(ctx context.Context, request admin.LeaveRequest) (
 		}
 		return leaver, err
 	}
-	if err := m.checkDelivery(ctx, state, leaver); err != nil {
+	// The node is not to close its database for a leave that cannot end.
+	err = m.requireRunning(ctx, state, func(member consensus.Member) bool {
+		return member.ID == leaver.ID || leaver.Join == nil && leaver.Applies() && member.Applies()
+	})
+	if err != nil {
 		return leaver, err
 	}
 	_, err = submitBetweenTurns(ctx, m.group, consensus.Depart{Node: leaver.ID})
 	return leaver, err
 }
 
-// checkDelivery keeps a node from closing its database for a leave that cannot end.
-func (m *member) checkDelivery(ctx context.Context, state *consensus.State, leaver consensus.Member) error {
+// requireRunning names the needed members whose mmnode or database is away.
+func (m *member) requireRunning(ctx context.Context, state *consensus.State, needed func(consensus.Member) bool) error {
 	var problems []problem.Problem
 	reports := m.gather(ctx, state)
 	for _, member := range state.Current() {
-		needed := member.ID == leaver.ID || leaver.Join == nil && leaver.Applies() && member.Applies()
-		if r := reports[member.ID]; needed && r.unreachable != nil {
+		switch r := reports[member.ID]; {
+		case !needed(member):
+		case r.unreachable != nil:
 			problems = append(problems, about("node "+member.Name, *unreachable(member, r.unreachable))...)
-		} else if needed && !member.Witness && r.Postgres == "" {
+		case !member.Witness && r.Postgres == "":
 			problems = append(problems, about("node "+member.Name, r.Problems...)...)
 		}
 	}

@@ -32,6 +32,8 @@ type member struct {
 	links    links
 
 	joining joining
+	// tableWork is set while the member takes a step of a table task.
+	tableWork atomic.Pointer[tablesync.Progress]
 	// syncOrigins is held for reading by whatever uses a sync origin, which the sweep then spares.
 	syncOrigins sync.RWMutex
 	departOnce  sync.Once

@@ -48,6 +48,8 @@ type report struct {
 	// Slots are those on the member's server, by name.
 	Slots  map[string]slotReport `json:"slots"`
 	Tables []admin.TableSync     `json:"tables"`
+	// Doing is what the member's step of a table task waits for.
+	Doing string `json:"doing,omitempty"`
 	// Problems make the cluster unhealthy, and warnings do not.
 	Problems []problem.Problem `json:"problems"`
 	Warnings []problem.Problem `json:"warnings"`

@@ -75,7 +75,7 @@ func summarize(state *consensus.State, self ident.NodeID, voters []ident.NodeID,
 	if me.State == consensus.Removed {
 		s.Problems = append(s.Problems, *removed(me.Name))
 	}
-	s.Warnings = append(fragility(state), relayWarnings(state)...)
+	s.Warnings = slices.Concat(fragility(state), relayWarnings(state), tableTaskWarnings(state, reports))
 	for _, member := range state.Current() {
 		r := reports[member.ID]
 		if r.Leads {

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 
+	"pgmm/consensus"
 	"pgmm/internal/admin"
 )
 
@@ -15,6 +16,11 @@ func (n *node) routes(s *admin.Server) {
 	admin.Leave.Handle(s, n.leave)
 	farewellCall.Handle(s, n.answerFarewell)
 	admin.Recover.Handle(s, n.recoverCluster)
+
+	admin.TableList.Handle(s, asMember(n, (*member).listTables))
+	admin.TableExclude.Handle(s, n.tableCommand(consensus.ExcludeTable))
+	admin.TableInclude.Handle(s, n.tableCommand(consensus.IncludeTable))
+	admin.Resync.Handle(s, n.tableCommand(consensus.ResyncTable))
 
 	admin.Doctor.Handle(s, n.checkup)
 	admin.Status.Handle(s, n.status)
@@ -76,6 +82,7 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("count the rows in doubt", recountInterval, m.recountDoubts),
 		m.reconciler("go on joining or leaving", 0, m.followMembership),
 		m.reconciler("hand on a removed node's last changes", 0, m.relay),
+		m.reconciler("go on with a table", 0, m.followTableTask),
 		m.reconciler("drop unused slots and origins", sweepInterval, m.sweep),
 	}
 }

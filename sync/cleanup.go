@@ -149,4 +149,4 @@ func clearTables(ctx context.Context, dsn pg.DSN, link ident.Link, tables []iden
 }
 
 // undefined are the codes for a missing table, object, function and schema.
-var undefined = []string{pg.UndefinedTable, pg.UndefinedObject, "42883", "3F000"}
+var undefined = []string{pg.UndefinedTable, pg.UndefinedObject, "42883", pg.UndefinedSchema}

@@ -124,9 +124,6 @@ func (j *Join) finishSchema(ctx context.Context, local *pgx.Conn) error {
 	if err := runStage(ctx, local, stageConstraints); err != nil {
 		return err
 	}
-	if err := j.inheritSettings(ctx, local); err != nil {
-		return err
-	}
 	return schema.AdoptAll(ctx, local)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"pgmm/internal/ident"
 	"pgmm/internal/problem"
@@ -20,6 +21,8 @@ type Progress struct {
 	step     string
 	bytes    map[ident.Table]*atomic.Int64
 	warnings map[string]problem.Problem
+	// tables are those of a resync, which keeps no state of its own.
+	tables []TableStatus
 }
 
 // NewProgress returns a Progress that also logs its warnings.
@@ -83,4 +86,37 @@ func (p *Progress) restart(table ident.Table) *atomic.Int64 {
 	defer p.mu.Unlock()
 	p.bytes[table] = new(atomic.Int64)
 	return p.bytes[table]
+}
+
+// Tables returns the tables of a resync.
+func (p *Progress) Tables() []TableStatus {
+	p.mu.Lock()
+	tables := slices.Clone(p.tables)
+	p.mu.Unlock()
+	p.Fill(tables)
+	return tables
+}
+
+func (p *Progress) list(names []ident.Table) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tables = nil
+	for _, name := range names {
+		p.tables = append(p.tables, TableStatus{Table: name, State: Init})
+	}
+}
+
+func (p *Progress) begin(table ident.Table, size int64) *atomic.Int64 {
+	p.update(table, func(t *TableStatus) { t.State, t.TotalBytes, t.StartedAt = DataSync, size, time.Now() })
+	return p.restart(table)
+}
+
+func (p *Progress) enter(table ident.Table, state State) {
+	p.update(table, func(t *TableStatus) { t.State, t.Bytes = state, t.TotalBytes })
+}
+
+func (p *Progress) update(table ident.Table, change func(*TableStatus)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.tables[slices.IndexFunc(p.tables, func(t TableStatus) bool { return t.Table == table })])
 }

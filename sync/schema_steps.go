@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
@@ -75,7 +76,10 @@ func (j *Join) schemaSteps(ctx context.Context, local, donor *pgx.Conn) ([]step,
 }
 
 func (j *Join) define(ctx context.Context, local *pgx.Conn) error {
-	return runStage(ctx, local, stageDefinitions)
+	if err := runStage(ctx, local, stageDefinitions); err != nil {
+		return err
+	}
+	return j.inheritSettings(ctx, local)
 }
 
 func (j *Join) buildIndexes(ctx context.Context, local *pgx.Conn) error {
@@ -181,6 +185,23 @@ func (j *Join) inheritSettings(ctx context.Context, local *pgx.Conn) error {
 			return err
 		}
 	}
-	_, err = local.Exec(ctx, `SELECT mm_private.exclude(name::regclass) FROM unnest($1::text[]) name`, excluded)
+	return j.exclude(ctx, local, excluded)
+}
+
+// exclude also gives up the copy of a table that was excluded since the join began.
+func (j *Join) exclude(ctx context.Context, local *pgx.Conn, names []string) error {
+	const named = `format('%I.%I', table_schema, table_name) = ANY ($1)`
+	rows, _ := local.Query(ctx, `SELECT table_schema, table_name FROM mm.sync_tables WHERE state <> 'INIT' AND `+named, names)
+	begun, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table])
+	if err != nil {
+		return err
+	}
+	if err := clearTables(ctx, j.Local, j.Link, begun); err != nil {
+		return err
+	}
+	if _, err := local.Exec(ctx, `DELETE FROM mm.sync_tables WHERE `+named, names); err != nil {
+		return err
+	}
+	_, err = local.Exec(ctx, `SELECT mm_private.exclude(name::regclass) FROM unnest($1::text[]) name`, names)
 	return err
 }

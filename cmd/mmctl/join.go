@@ -30,9 +30,7 @@ resumes.`,
 				return command.Usagef("MEMBER_ADDRESS is the HOST:PORT on which a member's mmnode listens")
 			}
 			request.Donor = args[0]
-			progress := a.newSyncProgress()
-			err := follow(cmd.Context(), a, admin.Join, request, progress.show)
-			progress.end()
+			last, err := watch(cmd.Context(), a, admin.Join, request)
 			if err != nil && cmd.Context().Err() != nil {
 				return &problem.Problem{
 					What: "interrupted before the join ended",
@@ -41,8 +39,8 @@ resumes.`,
 			} else if err != nil {
 				return err
 			}
-			a.show(progress.last, func(p *terminal.Printer) {
-				p.Linef("Node %s has joined and takes writes.", progress.last.Node)
+			a.show(last, func(p *terminal.Printer) {
+				p.Linef("Node %s has joined and takes writes.", last.Node)
 			})
 			return nil
 		},
@@ -77,13 +75,11 @@ never delivered does not reach them. Leave also abandons a join.`,
 			if err := a.confirm(cmd.Context(), step); err != nil {
 				return err
 			}
-			progress := a.newSyncProgress()
-			err := follow(cmd.Context(), a, admin.Leave, request, progress.show)
-			progress.end()
+			last, err := watch(cmd.Context(), a, admin.Leave, request)
 			if err != nil {
 				return err
 			}
-			a.show(progress.last, func(p *terminal.Printer) { p.Linef("Node %s has left the cluster.", request.Name) })
+			a.show(last, func(p *terminal.Printer) { p.Linef("Node %s has left the cluster.", request.Name) })
 			return nil
 		},
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -25,6 +26,14 @@ type syncProgress struct {
 	warned  map[problem.Problem]bool
 	states  map[string]string
 	printed time.Time
+}
+
+// watch shows a call's progress until it ends, and returns the last of it.
+func watch[Request any](ctx context.Context, a *app, stream admin.Stream[Request, admin.JoinProgress], request Request) (admin.JoinProgress, error) {
+	progress := a.newSyncProgress()
+	defer progress.end()
+	err := follow(ctx, a, stream, request, progress.show)
+	return progress.last, err
 }
 
 func (a *app) newSyncProgress() *syncProgress {
@@ -64,10 +73,10 @@ func (s *syncProgress) printChanges(now admin.JoinProgress) {
 		s.printed = time.Now()
 	}
 	for _, table := range now.Tables {
-		if table.State != s.states[table.Name] && table.State != "INIT" || due && copying(table) {
+		if table.State != s.states[table.Node+table.Name] && table.State != "INIT" || due && copying(table) {
 			s.errOut.Linef("  %s: %s, %s", table.Name, table.State, copied(table, time.Now()))
 		}
-		s.states[table.Name] = table.State
+		s.states[table.Node+table.Name] = table.State
 	}
 }
 

@@ -42,6 +42,6 @@ func Settled(ctx context.Context, db pg.DB) (ident.Timestamp, error) {
 
 // Settle moves that time on.
 func Settle(ctx context.Context, db pg.DB, before ident.Timestamp) error {
-	_, err := db.Exec(ctx, `UPDATE mm.settled SET before = $1 WHERE before < $1`, before.Time())
+	_, err := db.Exec(ctx, `UPDATE mm.settled SET before = $1 WHERE before < $1 AND NOT held`, before.Time())
 	return err
 }

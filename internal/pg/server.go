@@ -23,6 +23,7 @@ const (
 	ExclusionViolation = "23P01"
 	DeadlockDetected   = "40P01"
 	UndefinedTable     = "42P01"
+	UndefinedSchema    = "3F000"
 	UndefinedObject    = "42704"
 	DuplicateObject    = "42710"
 	ObjectInUse        = "55006"

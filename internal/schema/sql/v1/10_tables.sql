@@ -142,7 +142,9 @@ CREATE TABLE mm.heartbeats (
 -- Before this time every node has every change.
 CREATE TABLE mm.settled (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    before   timestamptz NOT NULL
+    before   timestamptz NOT NULL,
+    -- A resync keeps that time from moving on, and with it pruning.
+    held     boolean NOT NULL DEFAULT false
 );
 INSERT INTO mm.settled (before) VALUES ('2000-01-01 00:00:00+00');
 

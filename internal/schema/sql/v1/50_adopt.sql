@@ -107,10 +107,7 @@ DECLARE
         WHERE r.rel = target);
 BEGIN
     PERFORM mm_private.forget(target);
-    IF EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-               WHERE p.pubname = 'mm_tables' AND r.prrelid = target) THEN
-        EXECUTE format('ALTER PUBLICATION mm_tables DROP TABLE ONLY %s', target);
-    END IF;
+    PERFORM mm_private.unpublish(target);
     FOR name IN SELECT tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
                 WHERE tgrelid = target AND p.pronamespace IN ('mm'::regnamespace, 'mm_private'::regnamespace) LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', name, target);

@@ -45,6 +45,21 @@ SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY t.rank, t.oid DESC
 $$;
 
+-- Rows on their way into a table without a key. Never committed.
+CREATE UNLOGGED TABLE mm.sync_rows (
+    id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    literal text NOT NULL
+);
+
+CREATE FUNCTION mm_private.unpublish(target regclass) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET mm.local_ddl = on AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+               WHERE p.pubname = 'mm_tables' AND r.prrelid = target) THEN
+        EXECUTE format('ALTER PUBLICATION mm_tables DROP TABLE ONLY %s', target);
+    END IF;
+END $$;
+
 CREATE FUNCTION mm_private.exclude(target regclass) RETURNS void LANGUAGE sql
 SET search_path = pg_catalog, pg_temp AS $$
     SELECT mm.disown(target);
