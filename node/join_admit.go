@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"pgmm/consensus"
@@ -25,6 +26,9 @@ const (
 )
 
 const admitInterval = 250 * time.Millisecond
+
+// crowded matches a server's refusal for want of connections, which reaches us as text.
+var crowded = regexp.MustCompile(`SQLSTATE 53300|too many clients`)
 
 // introduction is the cluster as the donor knows it.
 type introduction struct {
@@ -113,6 +117,9 @@ func (n *node) seekAdmission(ctx context.Context, request admin.JoinRequest, say
 				cluster, err = n.apply(ctx, request, cluster, token)
 			}
 		}
+		if err != nil && crowded.MatchString(err.Error()) {
+			err = say("waiting for a free connection: " + problem.From(err).What)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -139,7 +146,11 @@ func (n *node) apply(ctx context.Context, request admin.JoinRequest, cluster int
 			return cluster, err
 		}
 	}
-	return admitCall.Call(ctx, n.client, request.Donor, a)
+	admitted, err := admitCall.Call(ctx, n.client, request.Donor, a)
+	if err != nil {
+		return cluster, err
+	}
+	return admitted, nil
 }
 
 // checkJoin returns every obstacle at once, having changed nothing.

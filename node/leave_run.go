@@ -62,8 +62,7 @@ func (m *member) deliver(ctx context.Context, state *consensus.State) error {
 
 func (m *member) beRemoved(ctx context.Context, self consensus.Member) error {
 	if !self.Forced || self.Join != nil {
-		m.departOnce.Do(func() { go m.depart() })
-		return nil
+		return m.stepOut(ctx)
 	}
 	if err := closeRemoved(ctx, m.db, self.Name); err != nil {
 		return err
@@ -89,6 +88,17 @@ func removed(name string) *problem.Problem {
 // owns reports whether a slot is on this node, or an origin in its database.
 func (m *member) owns(r tablesync.Resource) bool {
 	return r.Slot && r.Link.From == m.id || !r.Slot && r.Link.To == m.id
+}
+
+// stepOut stays in raft until the others no longer count on its vote, which is
+// when a command returns. Of two members, the other could not else elect itself.
+func (m *member) stepOut(ctx context.Context) error {
+	if _, err := consensus.Submit(ctx, m.group, consensus.Expel{Node: m.id}); err != nil {
+		return err
+	}
+	go m.depart()
+	<-ctx.Done() // depart ends this task
+	return nil
 }
 
 // depart tries until the node is in no cluster.

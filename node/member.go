@@ -36,7 +36,6 @@ type member struct {
 	tableWork atomic.Pointer[tablesync.Progress]
 	// syncOrigins is held for reading by whatever uses a sync origin, which the sweep then spares.
 	syncOrigins sync.RWMutex
-	departOnce  sync.Once
 
 	// ddl is set while databaseTasks run.
 	ddl atomic.Pointer[ddl.Service]

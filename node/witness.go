@@ -23,7 +23,7 @@ func (m *member) followAsWitness(ctx context.Context, state *consensus.State) (e
 	case consensus.Leaving:
 		_, err = consensus.Submit(ctx, m.group, consensus.Expel{Node: m.id, Delivered: true})
 	case consensus.Removed:
-		m.departOnce.Do(func() { go m.depart() })
+		err = m.stepOut(ctx)
 	case consensus.Active:
 	}
 	return err

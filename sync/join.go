@@ -27,6 +27,7 @@ package sync
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
@@ -124,7 +125,25 @@ func (j *Join) finishSchema(ctx context.Context, local *pgx.Conn) error {
 	if err := runStage(ctx, local, stageConstraints); err != nil {
 		return err
 	}
+	if err := j.copyConflictLog(ctx, local); err != nil {
+		return err
+	}
 	return schema.AdoptAll(ctx, local)
+}
+
+// copyConflictLog takes the entries that are too old to be in a stream.
+func (j *Join) copyConflictLog(ctx context.Context, local *pgx.Conn) error {
+	donor, err := pg.Connect(ctx, j.Donor, "join", nil)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(donor)
+	return pgx.BeginFunc(ctx, local, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `DELETE FROM mm.conflict_log`); err != nil {
+			return err
+		}
+		return pipe(ctx, donor, local, `TABLE mm.conflict_log`, ident.Table{Schema: "mm", Name: "conflict_log"}, nil, false, new(atomic.Int64))
+	})
 }
 
 // AwaitClock returns once the local clock has passed every copied version, so

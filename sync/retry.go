@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgmm/internal/pg"
+	"pgmm/internal/pgdump"
 )
 
 const (
@@ -29,7 +30,8 @@ func Transient(err error) bool {
 		var network net.Error
 		var connect *pgconn.ConnectError
 		return errors.As(err, &network) || errors.As(err, &connect) || pgconn.SafeToRetry(err) ||
-			errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed)
+			errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) || errors.Is(err, pgconn.ErrConnClosed) ||
+			errors.Is(err, pgdump.ErrConnection)
 	}
 	// Connections, rollbacks, resources, objects in use or locked, shutdowns.
 	for _, prefix := range []string{"08", "40", "53", pg.ObjectInUse, pg.LockNotAvailable, "57"} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,13 +33,25 @@ func CheckSchema(ctx context.Context, local pg.DB, donorDSN pg.DSN, options Sche
 	}
 	defer pg.Close(donor)
 	if options.Exists {
-		return checkPrepared(ctx, local, donor)
+		return errors.Join(checkWhole(ctx, donor), checkPrepared(ctx, local, donor))
 	}
 	d, err := dumpSchema(ctx, donor, donorDSN, options.Scope)
-	if err != nil {
+	if err == nil {
+		err = d.checkNeeds(ctx, local, donor, options)
+	}
+	return errors.Join(checkWhole(ctx, donor), err)
+}
+
+func checkWhole(ctx context.Context, donor pg.DB) error {
+	var lacking bool
+	if err := donor.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.skipped)`).Scan(&lacking); err != nil || !lacking {
 		return err
 	}
-	return d.checkNeeds(ctx, local, donor, options)
+	return &problem.Problem{
+		What: "the donor has set transactions aside",
+		Why:  "its copy would lack them too, and nothing would say so",
+		Fix:  "join through another member, or first retry or discard them: see `mmctl skip --help`",
+	}
 }
 
 // needs says, for each kind of thing that lives outside a database, how to look for one and how to get one.

@@ -15,8 +15,8 @@ import (
 var (
 	//go:embed sql/objects.sql
 	objectsSQL string
-	//go:embed sql/foreign_keys.sql
-	foreignKeysSQL string
+	//go:embed sql/unchecked.sql
+	uncheckedSQL string
 )
 
 // SchemaOptions say how the donor's schema reaches the joining node.
@@ -63,7 +63,7 @@ func dumpSchema(ctx context.Context, donor *pgx.Conn, dsn pg.DSN, scope ident.Sc
 
 // steps returns the schema as SQL for a server of the given major version.
 func (d *dump) steps(ctx context.Context, donor *pgx.Conn, omit pgdump.Omit, major int) ([]step, error) {
-	keys, err := readForeignKeys(ctx, donor)
+	constraints, err := readUnchecked(ctx, donor)
 	if err != nil {
 		return nil, err
 	}
@@ -72,9 +72,9 @@ func (d *dump) steps(ctx context.Context, donor *pgx.Conn, omit pgdump.Omit, maj
 		var statements strings.Builder
 		var dumped []pgdump.Entry
 		for _, entry := range g.entries {
-			key := keys[entry.Object]
-			statements.WriteString(key.statements)
-			if !key.complete {
+			own := constraints[entry.Object]
+			statements.WriteString(own.statements)
+			if !own.complete {
 				dumped = append(dumped, entry)
 			}
 		}
@@ -90,22 +90,23 @@ func (d *dump) steps(ctx context.Context, donor *pgx.Conn, omit pgdump.Omit, maj
 	return steps, nil
 }
 
-// foreignKey adds a key without checking it. A check would fail: tables are
-// copied at different moments, and the donor may hold orphans left by a race.
-type foreignKey struct {
+// unchecked adds a constraint without checking the rows. That would fail for a
+// foreign key: tables are copied at different moments, and the donor may hold
+// orphans left by a race.
+type unchecked struct {
 	statements string
 	// complete is false if the dump's own statement must follow.
 	complete bool
 }
 
-func readForeignKeys(ctx context.Context, donor *pgx.Conn) (map[pgdump.Object]foreignKey, error) {
-	keys := map[pgdump.Object]foreignKey{}
+func readUnchecked(ctx context.Context, donor *pgx.Conn) (map[pgdump.Object]unchecked, error) {
+	constraints := map[pgdump.Object]unchecked{}
 	var id pgdump.Object
-	var key foreignKey
-	rows, _ := donor.Query(ctx, foreignKeysSQL)
-	_, err := pgx.ForEachRow(rows, []any{&id.Catalog, &id.OID, &key.complete, &key.statements}, func() error {
-		keys[id] = key
+	var u unchecked
+	rows, _ := donor.Query(ctx, uncheckedSQL)
+	_, err := pgx.ForEachRow(rows, []any{&id.Catalog, &id.OID, &u.complete, &u.statements}, func() error {
+		constraints[id] = u
 		return nil
 	})
-	return keys, err
+	return constraints, err
 }

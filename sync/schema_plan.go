@@ -107,12 +107,12 @@ func groupEntries(entries []pgdump.Entry, objects map[pgdump.Object]object) []gr
 	return slices.Concat(definitions, groupIndexes(indexes, objects), constraints, refreshes)
 }
 
-// extend adds an entry to the last group, or to a new one. Foreign keys are
-// kept among themselves, as their SQL does not come from the dump alone.
+// extend adds an entry to the last group, or to a new one. Foreign keys and
+// CHECKs are kept among themselves, as their SQL does not come from the dump alone.
 func extend(groups []group, s stage, entry pgdump.Entry) []group {
 	if len(groups) > 0 {
 		last := &groups[len(groups)-1]
-		if len(last.entries) < maxStepEntries && isForeignKey(last.entries[0]) == isForeignKey(entry) {
+		if len(last.entries) < maxStepEntries && isCheckable(last.entries[0]) == isCheckable(entry) {
 			last.entries = append(last.entries, entry)
 			return groups
 		}
@@ -120,7 +120,7 @@ func extend(groups []group, s stage, entry pgdump.Entry) []group {
 	return append(groups, group{s, []pgdump.Entry{entry}})
 }
 
-func isForeignKey(entry pgdump.Entry) bool { return entry.Is("FK CONSTRAINT") }
+func isCheckable(entry pgdump.Entry) bool { return entry.Is("FK CONSTRAINT", "CHECK CONSTRAINT") }
 
 // groupIndexes keeps each table's indexes in one step, so that no step waits
 // for another's locks, and puts the largest tables first.

@@ -172,7 +172,9 @@ func (j *Join) inheritSettings(ctx context.Context, local *pgx.Conn) error {
 	defer pg.Close(donor)
 	var excluded []string
 	var identities string
-	err = donor.QueryRow(ctx, `SELECT ARRAY(SELECT rel::text FROM mm.excluded), (SELECT coalesce(jsonb_agg(r), '[]') FROM mm.replica_identities r)`).
+	err = donor.QueryRow(ctx, `
+		SELECT ARRAY(SELECT t::text FROM mm_private.user_tables() t WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (t, 'mm_guard'))),
+			(SELECT coalesce(jsonb_agg(r), '[]') FROM mm.replica_identities r JOIN mm.tables USING (rel))`).
 		Scan(&excluded, &identities)
 	if err != nil {
 		return err

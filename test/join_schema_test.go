@@ -52,6 +52,8 @@ const joinSchema = `
 	CREATE UNIQUE INDEX ON child_count (count);
 	CREATE MATERIALIZED VIEW broken AS SELECT 1 / (n - 3) AS q FROM base;
 	INSERT INTO base VALUES (3);
+	CREATE FUNCTION sound(base) RETURNS boolean LANGUAGE sql RETURN (SELECT count(*) FROM base WHERE n < 0) = 0;
+	ALTER TABLE base ADD CHECK (sound(NULL)); -- pg_dump adds this one after the rows
 	CREATE PUBLICATION theirs FOR TABLE base`
 
 // joinObjects lists what scopes differ in.

@@ -95,6 +95,39 @@ func TestJoinSurvivesAKillInEveryState(t *testing.T) {
 	}
 }
 
+func TestJoinDuringTPCBWithCounters(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Prepare: func(c *testcluster.Cluster) {
+		// Sparse pages make the accounts large enough to be split.
+		_, err := c.Nodes[0].Pgbench(t.Context(), "--initialize", "--init-steps=dtGpf", "--fillfactor=30")
+		testpg.Must(t, err)
+		c.Nodes[0].Exec(t, `ALTER TABLE pgbench_accounts ALTER abalance SET NOT NULL;
+			ALTER TABLE pgbench_tellers ALTER tbalance SET NOT NULL;
+			ALTER TABLE pgbench_branches ALTER bbalance SET NOT NULL`)
+	}})
+	a := c.Nodes[0]
+	for table, column := range map[string]string{"accounts": "abalance", "tellers": "tbalance", "branches": "bbalance"} {
+		a.Ctl(t, "table", "counter", "pgbench_"+table, column)
+	}
+	const tpcb = `
+		WITH accounts AS (UPDATE pgbench_accounts SET abalance = abalance + $1 WHERE aid = 1 + $1 * 7919 % 100000),
+		tellers AS (UPDATE pgbench_tellers SET tbalance = tbalance + $1 WHERE tid = 1 + $1 % 10),
+		branches AS (UPDATE pgbench_branches SET bbalance = bbalance + $1)
+		INSERT INTO pgbench_history (delta) VALUES ($1)`
+	joiner := c.AddDatabase(t, testcluster.NodeOptions{})
+	stop := keepWriting(t, tpcb, c.Nodes[:2]...)
+	joiner.Start(t)
+	joiner.Join(t, a)
+	written := keepWriting(t, tpcb, joiner)() + stop()
+	c.Converge(t)
+	c.EqualSchemas(t)
+	c.WantRows(t, `SELECT count(*), sum(delta) = ALL (SELECT sum(abalance) FROM pgbench_accounts UNION ALL SELECT sum(tbalance) FROM pgbench_tellers
+		UNION ALL SELECT sum(bbalance) FROM pgbench_branches) FROM pgbench_history`, fmt.Sprint(written, "|t"))
+	if commits := joiner.Int(t, "SELECT count(*) FROM (SELECT FROM pgbench_accounts GROUP BY xmin::text HAVING count(*) > 10000) parts"); commits != 2 {
+		t.Errorf("the accounts came in %d parts, want 2", commits)
+	}
+}
+
 // The donor has not seen b's changes when the rows are copied, so they reach the
 // joiner after the copy although some are older than what it holds.
 func TestCopiedRowsKeepTheirVersions(t *testing.T) {
@@ -161,4 +194,11 @@ func TestJoinWaitsOutAShortage(t *testing.T) {
 	b.Exec(t, "INSERT INTO t DEFAULT VALUES")
 	c.Converge(t)
 	c.WantRows(t, "SELECT count(*) FROM t", "3")
+
+	// The older node leads, and its peer cannot be elected without it.
+	b.Ctl(t, "leave", "a", "--yes")
+	wantPlainDatabase(t, a)
+	a.WantRows(t, linkNames)
+	b.WantRows(t, linkNames)
+	b.Ctl(t, "status")
 }

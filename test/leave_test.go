@@ -12,8 +12,11 @@ func TestLeave(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 4, OneServer: true, Schema: `
 		CREATE TABLE t (id int PRIMARY KEY, v text);
-		CREATE TABLE ledger (n bigserial)`})
+		CREATE TABLE ledger (n bigserial);
+		CREATE TABLE total (id int PRIMARY KEY, n int NOT NULL);
+		INSERT INTO total VALUES (1, 86)`})
 	a, b, third, fourth := c.Nodes[0], c.Nodes[1], c.Nodes[2], c.Nodes[3]
+	a.Ctl(t, "table", "counter", "total", "n")
 
 	t.Run("the founder, which leads, delivers its last writes and keeps a plain database", func(t *testing.T) {
 		b.Pause(t, a)
@@ -37,9 +40,9 @@ func TestLeave(t *testing.T) {
 	t.Run("a dead node's changes are relayed from the survivor that has them", func(t *testing.T) {
 		b.Pause(t, fourth)
 		fourth.Exec(t, "TRUNCATE ledger")
-		fourth.Exec(t, "INSERT INTO ledger VALUES (1), (1), (2); INSERT INTO t VALUES (1, 'd'), (2, 'd')")
+		fourth.Exec(t, "INSERT INTO ledger VALUES (1), (1), (2); INSERT INTO t VALUES (1, 'd'), (2, 'd'); UPDATE total SET n = n + 10")
 		fourth.Exec(t, "DELETE FROM ledger WHERE n = 2")
-		b.Exec(t, "INSERT INTO t VALUES (2, 'b')")
+		b.Exec(t, "INSERT INTO t VALUES (2, 'b'); UPDATE total SET n = n + 5")
 		third.AwaitRows(t, "SELECT n FROM ledger", "1", "1")
 		third.Pause(t, fourth)
 		fourth.Exec(t, "INSERT INTO t VALUES (3, 'never delivered')")
@@ -51,7 +54,9 @@ func TestLeave(t *testing.T) {
 		wantText(t, result.Stderr, "two nodes survives no failure")
 		c.Forget(fourth)
 		c.WantRows(t, "SELECT n FROM ledger", "1", "1")
+		c.Wait(t)
 		c.WantRows(t, "SELECT * FROM t ORDER BY id", "1|d", "2|b")
+		c.WantRows(t, "SELECT n FROM total", "101")
 		b.WantRows(t, linkNames, "origin 2_to_3", "origin 3_to_2", "slot 2_to_3", "slot 3_to_2")
 		wantRefusedWrite(t, fourth, "INSERT INTO t VALUES (4)", "was removed")
 		c.WaitHealthy(t)
@@ -64,7 +69,7 @@ func TestLeave(t *testing.T) {
 		fourth.Ctl(t, "leave", "d", "--yes")
 		wantPlainDatabase(t, fourth)
 		fourth.WantRows(t, "SELECT v FROM t WHERE id = 3", "never delivered")
-		fourth.Exec(t, "DROP TABLE t, ledger")
+		fourth.Exec(t, "DROP TABLE t, ledger, total")
 		fourth.Join(t, third)
 		c.Nodes = append(c.Nodes, fourth)
 		fourth.Exec(t, "INSERT INTO t VALUES (3, 'again')")

@@ -15,6 +15,11 @@ import (
 	"pgmm/internal/pg"
 )
 
+// ErrConnection is wrapped by the error of a dump that could not get or keep its connection.
+var ErrConnection = errors.New("no connection")
+
+var lostServer = regexp.MustCompile(`connection to server|server closed the connection|terminating connection`)
+
 // Archive is a database's schema, dumped under one snapshot and held in memory.
 type Archive struct {
 	// Entries are in an order in which they can be created.
@@ -112,13 +117,16 @@ func (a *Archive) restore(ctx context.Context, args ...string) (string, error) {
 
 func (t Tool) run(ctx context.Context, program string, args, env []string, input io.Reader) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, filepath.Join(t.Dir, program), args...)
-	cmd.Env = append(os.Environ(), env...)
+	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), env...)
 	cmd.Stdin = input
 	var complaint bytes.Buffer
 	cmd.Stderr = &complaint
 	out, err := cmd.Output()
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
+	}
+	if err != nil && lostServer.Match(complaint.Bytes()) {
+		err = ErrConnection
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w: %s", program, err, strings.TrimSpace(complaint.String()))

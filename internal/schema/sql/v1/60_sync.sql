@@ -76,12 +76,17 @@ BEGIN
     WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t AND tgname = 'mm_guard');
 END $$;
 
--- Marks a foreign key as validated, as it is on the donor, along with the
--- rows that PostgreSQL made for it when the referenced table has partitions.
-CREATE FUNCTION mm_private.mark_validated(rel regclass, name name) RETURNS void LANGUAGE sql
+-- Marks a constraint of a table or domain as validated, as it is on the donor,
+-- along with the copies that PostgreSQL made of it for partitions and children.
+CREATE FUNCTION mm_private.mark_validated(owner text, name name) RETURNS void LANGUAGE sql
 SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE tree AS (
-        SELECT oid FROM pg_constraint WHERE conrelid = rel AND conname = name AND contype = 'f'
-        UNION ALL SELECT c.oid FROM tree JOIN pg_constraint c ON c.conparentid = tree.oid)
-    UPDATE pg_constraint SET convalidated = true WHERE oid IN (TABLE tree)
+        SELECT oid, conrelid FROM pg_constraint
+        WHERE conname = name AND (conrelid, contypid) = (coalesce(to_regclass(owner), 0), CASE WHEN to_regclass(owner) IS NULL THEN to_regtype(owner) ELSE 0 END)
+        UNION
+        SELECT c.oid, c.conrelid FROM tree, LATERAL (
+            SELECT oid, conrelid FROM pg_constraint WHERE conparentid = tree.oid
+            UNION SELECT oid, conrelid FROM pg_inherits JOIN pg_constraint ON (conrelid, conname, contype) = (inhrelid, name, 'c')
+                  WHERE inhparent = tree.conrelid AND coninhcount > 0) c)
+    UPDATE pg_constraint SET convalidated = true WHERE oid IN (SELECT oid FROM tree)
 $$;

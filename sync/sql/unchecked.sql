@@ -12,3 +12,11 @@ SELECT c.tableoid, tree.root, bool_or(c.oid = tree.root),
 FROM tree JOIN pg_constraint c USING (oid) JOIN pg_class r ON r.oid = c.conrelid
 WHERE r.relkind = 'r'
 GROUP BY 1, 2
+UNION ALL
+-- Likewise for a CHECK that the dump adds after the rows. Checking them would
+-- run a user's functions with our rights.
+SELECT tableoid, oid, true,
+    format(E'ALTER %s ADD CONSTRAINT %I %s NOT VALID;\nSELECT mm_private.mark_validated(%L, %2$L);\n',
+        CASE conrelid WHEN 0 THEN 'DOMAIN ' || contypid::regtype ELSE 'TABLE ' || conrelid::regclass END,
+        conname, pg_get_constraintdef(oid), CASE conrelid WHEN 0 THEN contypid::regtype::text ELSE conrelid::regclass::text END)
+FROM pg_constraint WHERE contype = 'c' AND convalidated AND conislocal AND oid >= 16384
