@@ -33,9 +33,13 @@ $$;
 CREATE FUNCTION mm_private.runs_user_code(rel regclass) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    types oid[] := mm_private.types_of(rel);
+    types oid[] := ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND atttypid >= 16384);
     trees text;
 BEGIN
+    -- Most tables have only built-in types and no expressions, and are spared the costly queries.
+    IF types <> '{}' THEN
+        types := mm_private.types_of(rel);
+    END IF;
     IF EXISTS (SELECT FROM pg_rewrite WHERE ev_class = rel AND ev_enabled IN ('A', 'R'))
     OR EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid JOIN pg_namespace n ON n.oid = p.pronamespace
                WHERE t.tgrelid = rel AND t.tgenabled IN ('A', 'R') AND NOT t.tgisinternal
@@ -51,6 +55,9 @@ BEGIN
                   WHERE d.adrelid = rel AND a.attgenerated <> ''
         UNION ALL SELECT p.partexprs::text FROM pg_partition_ancestors(rel) a JOIN pg_partitioned_table p ON p.partrelid = a.relid
     ) expression(tree);
+    IF types = '{}' AND coalesce(trees, '') !~ '\S' THEN
+        RETURN false;
+    END IF;
     RETURN EXISTS (SELECT FROM regexp_matches(trees, ':(?:resulttype|row_typeid|consttype) (\d+)', 'g') m
                    WHERE m[1]::oid >= 16384 AND m[1]::oid <> ALL (types)
                      AND (SELECT typelem FROM pg_type WHERE oid = m[1]::oid) <> ALL (types))
@@ -79,7 +86,7 @@ SET search_path = pg_catalog, pg_temp AS $$
            format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY; or ALTER ROLE %I BYPASSRLS', rel, r.rolname)
     FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner
     WHERE c.oid = rel AND c.relkind = 'r' AND c.relrowsecurity AND c.relforcerowsecurity
-      AND NOT (r.rolsuper OR r.rolbypassrls) AND mm_private.runs_user_code(rel)
+      AND NOT (r.rolsuper OR r.rolbypassrls) AND mm_private.runs_user_code(c.oid)
     UNION ALL
     SELECT format('publication %I lists columns of table %s', p.pubname, rel),
            'PostgreSQL refuses UPDATE and DELETE under a column list once the replica identity is FULL',
