@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"fmt"
 
 	"pgmm/internal/ident"
@@ -78,7 +79,12 @@ func (s *State) Joiner() (Member, bool) {
 }
 
 // JoinDelay returns why a node with a database cannot be admitted just now, if so.
-func (s *State) JoinDelay() *problem.Problem { return s.Unsettled() }
+func (s *State) JoinDelay() *problem.Problem {
+	if s.TableTask != nil {
+		return s.TableTask.Busy()
+	}
+	return cmp.Or(s.turnTaken(), s.Unsettled())
+}
 
 // Unsettled returns the change of membership that is under way, if any. A join
 // waits its turn behind it, so that it meets a fixed set of peers, each of which

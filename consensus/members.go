@@ -116,11 +116,8 @@ func (c Admit) apply(s *State) (ident.NodeID, error) {
 			return 0, addressTaken(m)
 		}
 	}
-	if c.Member.Join != nil && !c.Member.Witness && s.JoinDelay() != nil {
+	if !c.Member.Witness && c.Member.Join != nil && s.JoinDelay() != nil {
 		return 0, nil
-	}
-	if taken := s.turnTaken(); taken != nil && !c.Member.Witness {
-		return 0, taken
 	}
 	if len(current) >= MaxMembers {
 		return 0, &problem.Problem{What: fmt.Sprintf("the cluster has %d members, which is the limit", MaxMembers)}

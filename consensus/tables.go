@@ -139,22 +139,15 @@ func (c StartTableTask) apply(s *State) (uint64, error) {
 func (s *State) TableTaskDelay(next TableTask) *problem.Problem {
 	excludes := next.Action == ExcludeTable
 	if now := s.TableTask; now != nil {
-		if excludes && slices.Contains(next.Tables, now.Tables[0]) {
+		if excludes && slices.Contains(next.Tables, now.Tables[0]) && now.Action != ExcludeTable {
 			return nil
 		}
 		return now.Busy()
 	}
 	if excludes { // it may be what lets a join or a relay go on
-		return problemOrNil(s.turnTaken())
+		return s.turnTaken()
 	}
 	return s.JoinDelay()
-}
-
-func problemOrNil(err error) *problem.Problem {
-	if err == nil {
-		return nil
-	}
-	return problem.From(err)
 }
 
 // FinishTableStep says that a member has taken a step. One that is over is ignored.

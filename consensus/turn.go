@@ -64,8 +64,9 @@ func (d *DDL) commit(author ident.NodeID) {
 }
 
 // TurnOpen reports whether a node that has applied the epoch reached may take the turn.
-func (s *State) TurnOpen(reached uint64) bool {
-	return s.DDL.Turn == nil && s.DDL.Epoch == reached && s.Unsettled() == nil
+// A table task keeps out transactions, and not the fences that it raises itself.
+func (s *State) TurnOpen(turn Turn, reached uint64) bool {
+	return s.DDL.Turn == nil && s.DDL.Epoch == reached && s.Unsettled() == nil && (s.TableTask == nil || turn.Xid == 0)
 }
 
 // DDLOrphaned reports whether BuryDDL has something to do.
@@ -79,7 +80,7 @@ func (s *State) gone(id ident.NodeID) bool {
 }
 
 // turnTaken is why a change of membership has to wait, or nil.
-func (s *State) turnTaken() error {
+func (s *State) turnTaken() *problem.Problem {
 	if s.DDL.Turn == nil {
 		return nil
 	}
@@ -108,7 +109,7 @@ func (c TakeTurn) apply(s *State) (uint64, error) {
 	if m := s.member(c.Turn.Node); m == nil || m.State != Active {
 		return 0, &problem.Problem{What: "this node is not an active member of its cluster"}
 	}
-	if !s.TurnOpen(c.Reached) {
+	if !s.TurnOpen(c.Turn, c.Reached) {
 		return 0, nil
 	}
 	s.DDL.Turns++

@@ -74,7 +74,7 @@ func (m *member) readTree(ctx context.Context, name string) (tree tableTree, err
 // tableCommand makes the handler that carries out an action.
 func (n *node) tableCommand(action consensus.TableAction) func(context.Context, admin.TableRequest, func(admin.JoinProgress) error) error {
 	return func(ctx context.Context, request admin.TableRequest, send func(admin.JoinProgress) error) error {
-		m, err := n.member()
+		m, err := n.dataMember()
 		if err != nil {
 			return err
 		}

@@ -17,7 +17,7 @@ func (n *node) routes(s *admin.Server) {
 	farewellCall.Handle(s, n.answerFarewell)
 	admin.Recover.Handle(s, n.recoverCluster)
 
-	admin.TableList.Handle(s, asMember(n, (*member).listTables))
+	admin.TableList.Handle(s, withData(n, (*member).listTables))
 	admin.TableExclude.Handle(s, n.tableCommand(consensus.ExcludeTable))
 	admin.TableInclude.Handle(s, n.tableCommand(consensus.IncludeTable))
 	admin.Resync.Handle(s, n.tableCommand(consensus.ResyncTable))

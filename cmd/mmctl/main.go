@@ -48,6 +48,7 @@ Exit status: 0 done; 1 failed, timed out, unhealthy or different; 2 wrong usage.
 
 		a.ddlCommand(),
 		a.tableCommand(),
+		a.resyncCommand(),
 
 		a.devCommand(),
 		a.conflictsCommand(),

@@ -70,7 +70,7 @@ to a table with counters or without a key are held for the length of the copy.`,
 
 // tableTask completes a command that starts work on one table and watches it.
 func (a *app) tableTask(stream admin.Stream[admin.TableRequest, admin.JoinProgress], request *admin.TableRequest, done string, cmd *cobra.Command) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), cobra.NoFileCompletions
+	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), a.completeTables
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Table = args[0]
 		last, err := watch(cmd.Context(), a, stream, *request)

@@ -55,12 +55,12 @@ func (s *Service) tryTurn(ctx context.Context, turn consensus.Turn, waited time.
 	}
 	// A follower hears of a commit late, so it does not trust a state that says no.
 	state := s.Group.State()
-	if !busy && !state.TurnOpen(reached) && state.DDL.Epoch <= reached {
+	if !busy && !state.TurnOpen(turn, reached) && state.DDL.Epoch <= reached {
 		if state, err = s.Group.Refresh(ctx); err != nil {
 			return 0, err
 		}
 	}
-	if state.TurnOpen(reached) {
+	if state.TurnOpen(turn, reached) {
 		turn.Node = s.Self
 		return consensus.Submit(ctx, s.Group, consensus.TakeTurn{Turn: turn, Reached: reached})
 	}
@@ -98,6 +98,9 @@ func (s *Service) hopeless(ctx context.Context, state *consensus.State, reached 
 			return change
 		}
 		return nil
+	}
+	if state.TableTask != nil && late {
+		return refusal{state.TableTask.Busy(), "55P03"}
 	}
 	author, _ := state.Member(state.DDL.Tail.Author)
 	link, _ := s.Links.From(author.ID)
