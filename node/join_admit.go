@@ -64,7 +64,7 @@ func (m *member) admit(ctx context.Context, a application) (introduction, error)
 			return introduction{}, fmt.Errorf("node %q %w", m.cfg.Name, err)
 		}
 	}
-	_, err := submitBetweenTurns(ctx, m.group, consensus.Admit{Member: a.Member})
+	_, err := consensus.Submit(ctx, m.group, consensus.Admit{Member: a.Member})
 	return introduction{m.id, m.group.State()}, err
 }
 

@@ -160,22 +160,39 @@ func (m *member) copyDatabase(ctx context.Context, join *tablesync.Join, peers [
 			return err
 		}
 	}
-	m.syncOrigins.RLock()
-	defer m.syncOrigins.RUnlock()
-	began := time.Now()
-	err := join.Copy(ctx)
-	if m.joining.ended(began, err); err != nil {
-		return err
-	}
 	donor, err := pg.Connect(ctx, join.Donor, "join", nil)
 	if err != nil {
 		return err
 	}
 	defer pg.Close(donor)
+	// DDL from before the slots is in no stream, so the donor's schema has to have it.
+	join.Progress.SetStep("waiting for the donor to apply the latest DDL")
+	if err := m.awaitEpoch(ctx, donor); err != nil {
+		return err
+	}
+	m.syncOrigins.RLock()
+	defer m.syncOrigins.RUnlock()
+	began := time.Now()
+	err = join.Copy(ctx)
+	if m.joining.ended(began, err); err != nil {
+		return err
+	}
 	if err := ddl.Inherit(ctx, m.db, donor); err != nil {
 		return err
 	}
 	return m.takeSequences(ctx, donor)
+}
+
+func (m *member) awaitEpoch(ctx context.Context, db pg.DB) error {
+	for {
+		reached, err := ddl.Epoch(ctx, db)
+		if log := m.group.State().DDL; err != nil || log.SkipLost(reached) >= log.Epoch {
+			return err
+		}
+		if !sleep(ctx, slowestPoll) {
+			return ctx.Err()
+		}
+	}
 }
 
 // catchUp applies every peer up to a barrier, and again while that narrows the

@@ -85,6 +85,20 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 		first.Join(t, a) // joining twice is success
 	})
 
+	t.Run("the donor has yet to apply a peer's DDL", func(t *testing.T) {
+		b := c.Nodes[1]
+		a.Pause(t, b)
+		b.Exec(t, "ALTER TABLE area ADD name text DEFAULT 'new'; INSERT INTO area VALUES (1)")
+		joiner := c.AddNode(t, beside)
+		result := inBackground(t, joiner, "join", a.Address)
+		awaitStatusText(t, joiner, "apply the latest DDL")
+		a.Resume(t, b)
+		testpg.Must(t, result().Err())
+		joiner.WantRows(t, "TABLE area", "1|new")
+		joiner.Exec(t, "ALTER TABLE area DROP name")
+		c.Wait(t)
+	})
+
 	for scope, want := range map[string][]string{
 		"tables":     {"child_pkey", "citext", "mood", "positive"},
 		"dependents": {"child_note", "child_pkey", "child_policy", "child_rule", "child_stamp", "citext", "mood", "positive", "stamp"},
@@ -109,7 +123,7 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 	t.Run("missing roles are listed before anything changes", func(t *testing.T) {
 		wantText(t, elsewhere.CtlFails(t, "join", a.Address), `CREATE ROLE "alice"`, `CREATE ROLE "bob"`)
 		elsewhere.WantRows(t, userObjects)
-		if nodes := a.Status(t).Nodes; len(nodes) != 3 {
+		if nodes := a.Status(t).Nodes; len(nodes) != 4 {
 			t.Errorf("the cluster has %+v", nodes)
 		}
 	})

@@ -75,6 +75,7 @@ func TestResyncAndInclude(t *testing.T) {
 			"public.note:excluded public.scratch:unlogged public.total:replicated]" {
 			t.Errorf("table list gives %s", got)
 		}
+		a.Exec(t, "ALTER TABLE note ADD extra int") // DDL goes on replicating, and leaves it excluded
 		a.Exec(t, "UPDATE note SET v = 'a' WHERE id = -1")
 		third.Exec(t, "UPDATE note SET v = 'c' WHERE id < 0")
 		b.Exec(t, "UPDATE note SET v = 'b' WHERE id = -2")
