@@ -75,6 +75,9 @@ func (c Depart) apply(s *State) (None, error) {
 	if err := s.mayRemove(m); err != nil {
 		return None{}, err
 	}
+	if t := s.TableTask; t != nil && t.Action == IncludeTable && m.Applies() { // it has rows that no other node has
+		return None{}, t.Busy()
+	}
 	// What it is about to commit would miss the delivery of its last writes.
 	if turn := s.DDL.Turn; turn != nil && turn.Node == c.Node {
 		return None{}, s.turnTaken()

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -16,24 +15,6 @@ import (
 	"pgmm/internal/problem"
 	tablesync "pgmm/sync"
 )
-
-const progressInterval = 100 * time.Millisecond
-
-// reporter sends progress to mmctl, when there is news.
-type reporter struct {
-	send func(admin.JoinProgress) error
-	last admin.JoinProgress
-}
-
-func (r *reporter) show(now admin.JoinProgress) error {
-	if now.Node = r.last.Node; reflect.DeepEqual(now, r.last) {
-		return nil
-	}
-	r.last = now
-	return r.send(now)
-}
-
-func (r *reporter) say(step string) error { return r.show(admin.JoinProgress{Step: step}) }
 
 func (n *node) join(ctx context.Context, request admin.JoinRequest, send func(admin.JoinProgress) error) error {
 	out := &reporter{send: send, last: admin.JoinProgress{Node: n.cfg.Name}}
@@ -114,7 +95,7 @@ func (m *member) watchJoin(ctx context.Context, out *reporter) error {
 		}
 		now.Step = cmp.Or(now.Step, "starting")
 		now.Warnings = append(now.Warnings, m.troubles.all()...)
-		if err := out.show(now); err != nil {
+		if err := out.showWaiting(ctx, m, now); err != nil {
 			return err
 		}
 		select {

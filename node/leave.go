@@ -146,7 +146,7 @@ func (m *member) watchRemoval(ctx context.Context, leaver consensus.Member, forc
 			now.Warnings = append(now.Warnings, fragility(m.group.State())...)
 			return out.show(now)
 		}
-		if err := out.show(now); err != nil {
+		if err := out.showWaiting(ctx, m, now); err != nil {
 			return err
 		}
 		if !sleep(ctx, progressInterval) {

@@ -45,7 +45,7 @@ func (n *node) recoverCluster(ctx context.Context, request admin.RecoverRequest)
 	// If time runs out, status says what is left.
 	_, _ = m.group.Await(ctx, func(state *consensus.State) bool { return len(state.Relaying()) == 0 })
 	status, err := m.awaitHealthy(ctx)
-	response.Warnings = append(status.Warnings, about("the cluster is not healthy", problem.All(err)...)...)
+	response.Warnings = slices.Concat(status.Warnings, about("the cluster is not healthy", problem.All(err)...))
 	return response, nil
 }
 

@@ -179,15 +179,12 @@ func (m *member) watchTableTask(ctx context.Context, id uint64, out *reporter) e
 			r := reports[member.ID]
 			now.Step = cmp.Or(now.Step, fmt.Sprintf("%s: %s", member.Name, cmp.Or(r.Doing, "starting")))
 			now.Tables = append(now.Tables, r.Tables...)
-			if r.unreachable != nil {
-				r.Warnings = []problem.Problem{*unreachable(member, r.unreachable)}
-			}
-			now.Warnings = append(now.Warnings, about("node "+member.Name, append(r.Problems, r.Warnings...)...)...)
+			now.Warnings = append(now.Warnings, about("node "+member.Name, r.Warnings...)...)
 		}
 		for _, t := range now.Tables {
 			seen[[2]string{t.Node, t.Name}] = t
 		}
-		if err := out.show(now); err != nil {
+		if err := out.showWaiting(ctx, m, now); err != nil {
 			return err
 		}
 		select {

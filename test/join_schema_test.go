@@ -11,6 +11,7 @@ const joinRoles = "CREATE ROLE alice; CREATE ROLE bob;"
 
 const joinSchema = `
 	CREATE EXTENSION citext;
+	CREATE TABLE seeded (n int); INSERT INTO seeded VALUES (1); ALTER EXTENSION citext ADD TABLE seeded;
 	CREATE SCHEMA "Shop" AUTHORIZATION alice;
 	CREATE TYPE mood AS ENUM ('sad', 'glad');
 	CREATE TYPE unused AS ENUM ();
@@ -56,6 +57,8 @@ const joinSchema = `
 	ALTER TABLE base ADD CHECK (sound(NULL)); -- pg_dump adds this one after the rows
 	CREATE PUBLICATION theirs FOR TABLE base`
 
+var joinTables = []string{`"Shop".parent`, "child", "area_0", "area_1", "event_low", "event_rest", "base", "heir", "nothing"}
+
 // joinObjects lists what scopes differ in.
 const joinObjects = `
 	SELECT relname FROM pg_class WHERE relname IN ('child_pkey', 'child_note', 'child_view', 'child_count')
@@ -77,7 +80,8 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 		testpg.Must(t, one().Err())
 		testpg.Must(t, two().Err())
 		wantText(t, one().Stderr, "materialized view is left unpopulated", "division by zero")
-		c.Converge(t)
+		c.Wait(t)
+		c.Equal(t, joinTables...)
 		c.EqualSchemas(t)
 		c.WantRows(t, "TABLE child_count", "2")
 		c.WantRows(t, "SELECT count(*) FROM pg_constraint WHERE NOT convalidated", "0")
@@ -112,7 +116,7 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 			joiner.Join(t, donor)
 			joiner.WantRows(t, joinObjects, want...)
 			joiner.WantRows(t, `SELECT pg_get_userbyid(relowner), has_table_privilege('bob', oid, 'SELECT') FROM pg_class WHERE relname = 'parent'`, "alice|t")
-			other.Equal(t, "child", "event_rest")
+			other.Equal(t, joinTables...)
 		})
 	}
 
@@ -120,8 +124,13 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 	const userObjects = `SELECT relname FROM pg_class WHERE oid >= 16384 UNION ALL SELECT proname FROM pg_proc WHERE oid >= 16384
 		UNION ALL SELECT typname FROM pg_type WHERE oid >= 16384 UNION ALL SELECT nspname FROM pg_namespace WHERE oid >= 16384 AND nspname !~ '^pg_'
 		UNION ALL SELECT pubname FROM pg_publication UNION ALL SELECT roname FROM pg_replication_origin`
-	t.Run("missing roles are listed before anything changes", func(t *testing.T) {
-		wantText(t, elsewhere.CtlFails(t, "join", a.Address), `CREATE ROLE "alice"`, `CREATE ROLE "bob"`)
+	t.Run("all that is missing is listed before anything changes", func(t *testing.T) {
+		conn := a.Connect(t)
+		testpg.Exec(t, conn, "SET allow_in_place_tablespaces = on; SET mm.local_ddl = on")
+		testpg.Exec(t, conn, "CREATE TABLESPACE fast LOCATION ''")
+		testpg.Exec(t, conn, "ALTER INDEX child_pkey SET TABLESPACE fast; UPDATE pg_extension SET extname = 'rare' WHERE extname = 'citext'")
+		wantText(t, elsewhere.CtlFails(t, "join", a.Address), `CREATE ROLE "alice"`, `CREATE ROLE "bob"`, `lacks the extension "rare"`, `CREATE TABLESPACE "fast"`)
+		testpg.Exec(t, conn, "UPDATE pg_extension SET extname = 'citext' WHERE extname = 'rare'")
 		elsewhere.WantRows(t, userObjects)
 		if nodes := a.Status(t).Nodes; len(nodes) != 4 {
 			t.Errorf("the cluster has %+v", nodes)
@@ -129,8 +138,12 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 	})
 
 	t.Run("leave abandons a join", func(t *testing.T) {
-		a.Pause(t)
 		slots := a.Rows(t, linkNames)
+		a.Exec(t, "INSERT INTO pg_seclabel VALUES ('child'::regclass, 'pg_class'::regclass, 0, 'absent', 'secret')")
+		wantText(t, elsewhere.CtlFails(t, "join", a.Address, "--no-owner", "--no-privileges", "--no-tablespaces"), "the join cannot go on", "security label provider")
+		elsewhere.Ctl(t, "leave", elsewhere.Name, "--yes")
+
+		a.Pause(t)
 		result := inBackground(t, elsewhere, "join", a.Address, "--no-owner", "--no-privileges", "--no-tablespaces", "--no-security-labels")
 		awaitStatusText(t, elsewhere, "waiting for a to apply")
 		elsewhere.WantRows(t, `SELECT pg_get_userbyid(relowner), relacl FROM pg_class WHERE relname = 'parent'`, "postgres|NULL")
@@ -148,7 +161,8 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 		elsewhere.Session(t, `ALTER TABLE base DROP extra; CREATE TABLE nothing (); DROP TABLE own; TRUNCATE "Shop".parent, base CASCADE`)
 		elsewhere.Join(t, a, "--schema-exists")
 		elsewhere.Exec(t, `INSERT INTO "Shop".parent (name) VALUES ('Bea')`)
-		c.Converge(t)
+		c.Wait(t)
+		c.Equal(t, joinTables...)
 		c.WantRows(t, "SELECT note FROM child ORDER BY id", "kept", "orphan")
 	})
 }

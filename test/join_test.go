@@ -3,10 +3,14 @@ package test
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
+
+	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/localpg"
 	"pgmm/internal/pg"
+	"pgmm/internal/proc"
 	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
 )
@@ -172,7 +176,7 @@ func TestJoinWaitsOutAShortage(t *testing.T) {
 			INSERT INTO t DEFAULT VALUES`,
 	})
 	a := c.Nodes[0]
-	settings := pg.Settings{"max_replication_slots": "2"}
+	settings := pg.Settings{"max_replication_slots": "2", "max_connections": "40"}
 	if newer.Major >= 18 {
 		settings["max_active_replication_origins"] = "2"
 	}
@@ -181,16 +185,28 @@ func TestJoinWaitsOutAShortage(t *testing.T) {
 	// Creating b's slot waits for this transaction, which leaves time to take every origin.
 	open := a.Connect(t)
 	testpg.Exec(t, open, "BEGIN; INSERT INTO t DEFAULT VALUES")
+	var crowd []*pgx.Conn
+	for conn, err := pgx.Connect(t.Context(), b.DSN.Reveal()); err == nil; conn, err = pgx.Connect(t.Context(), b.DSN.Reveal()) {
+		crowd = append(crowd, conn)
+	}
+	refusals := func() int { return strings.Count(proc.Tail(b.Server.LogFile(), 100), "too many clients") }
+	before := refusals()
 	result := inBackground(t, b, "join", a.Address)
+	testpg.Eventually(t, "the join to try twice for a connection", func() bool { return refusals() >= before+4 })
+	for _, conn := range crowd {
+		pg.Close(conn)
+	}
 	awaitStatusText(t, b, "creating a slot on a")
 	other := b.Connect(t)
 	testpg.Exec(t, other, `SELECT pg_replication_origin_create(o), pg_replication_origin_advance(o, '1/0') FROM unnest('{x,y}'::text[]) o`)
 	testpg.Exec(t, open, "COMMIT")
 	awaitStatusText(t, b, "a sync worker cannot start now")
 
-	testpg.Exec(t, other, `SELECT pg_replication_origin_drop(o) FROM unnest('{x,y}'::text[]) o`)
+	testpg.Exec(t, other, `SELECT pg_create_physical_replication_slot(o), pg_replication_origin_drop(o) FROM unnest('{x,y}'::text[]) o`)
+	awaitStatusText(t, b, "all replication slots are in use")
+	testpg.Exec(t, other, `SELECT pg_drop_replication_slot(o) FROM unnest('{x,y}'::text[]) o`)
 	testpg.Must(t, result().Err())
-	wantText(t, result().Stderr, "warning: a sync worker cannot start now", "max_replication_slots", "two nodes survives no failure")
+	wantText(t, result().Stderr, "waiting for a free connection", "warning: a sync worker cannot start now", "max_replication_slots", "two nodes survives no failure")
 	b.Exec(t, "INSERT INTO t DEFAULT VALUES")
 	c.Converge(t)
 	c.WantRows(t, "SELECT count(*) FROM t", "3")

@@ -20,6 +20,9 @@ func TestLeave(t *testing.T) {
 
 	t.Run("the founder, which leads, delivers its last writes and keeps a plain database", func(t *testing.T) {
 		b.Pause(t, a)
+		// A crashed sync worker's origin, which a backend still holds.
+		leftover, holder := a.Rows(t, "SELECT 'mm_' || cluster_id || '_1_to_2_sync_9' FROM mm.identity")[0], b.Connect(t)
+		testpg.Exec(t, holder, "SELECT pg_replication_origin_create($1), pg_replication_origin_session_setup($1)", leftover)
 		stop := keepWriting(t, "INSERT INTO ledger VALUES ($1)", a)
 		result := inBackground(t, a, "leave", "a", "--yes")
 		a.AwaitRows(t, "SELECT count(*) FROM mm.closed", "1")
@@ -32,7 +35,9 @@ func TestLeave(t *testing.T) {
 
 		wantPlainDatabase(t, a)
 		a.Exec(t, "INSERT INTO ledger DEFAULT VALUES; ALTER TABLE t ADD note text")
-		a.WantRows(t, "SELECT * FROM ("+linkNames+") l(name) WHERE name ~ ' 1_to|to_1'")
+		wantText(t, result().Stderr, leftover+" cannot be dropped now")
+		testpg.Must(t, holder.Close(t.Context()))
+		a.AwaitRows(t, "SELECT * FROM ("+linkNames+") l(name) WHERE name ~ ' 1_to|to_1'")
 		wantText(t, a.CtlFails(t, "status"), "is in no cluster")
 		c.WaitHealthy(t)
 	})
