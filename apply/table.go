@@ -143,7 +143,7 @@ func (t *table) expect(relation *change.Relation, keyOnly bool) error {
 		if i >= len(relation.Columns) || relation.Columns[i] != column.Name {
 			sources[i], alike = slices.Index(relation.Columns, column.Name), false
 		}
-		if sources[i] < 0 && (!keyOnly && !column.Added || slices.Contains(t.Key, i)) {
+		if sources[i] < 0 && !column.Added && (!keyOnly || slices.Contains(t.Key, i)) {
 			return fmt.Errorf("the change lacks column %s, which the table has on this node", ident.Quote(column.Name))
 		}
 	}

@@ -35,6 +35,15 @@ CREATE TABLE pets (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, owner bigint
 ALTER TABLE pets ADD walker bigint REFERENCES persons
 -- fenced: restarting an identity
 ALTER TABLE pets ALTER id RESTART WITH 500, ALTER id TYPE bigint; INSERT INTO pets DEFAULT VALUES
+-- additive: copying an identity, once to no effect
+CREATE TABLE IF NOT EXISTS pets (LIKE pets INCLUDING ALL); CREATE TABLE strays (LIKE pets INCLUDING ALL)
+-- local: a row from the next node
+INSERT INTO strays DEFAULT VALUES
+-- local: and from the one after
+INSERT INTO strays DEFAULT VALUES
+-- rows: 2|9223372036854775807|0
+SELECT count(*), (SELECT declared_max FROM mm.sequences WHERE sequence::text = 'strays_id_seq'),
+       (SELECT count(*) FROM mm.sequences WHERE range_max = declared_max) FROM strays
 -- additive: a table without a key
 CREATE TABLE bag (x int); INSERT INTO bag VALUES (1), (1), (2)
 -- fenced: giving it one

@@ -35,6 +35,8 @@ GRANT SELECT ON plain TO SESSION_USER
 ALTER TABLE U&"pl\0061in" ADD y timestamptz DEFAULT now()
 -- refused: made on this node alone
 EXPLAIN ANALYZE CREATE TABLE unseen AS SELECT 1 AS x; ALTER TABLE unseen ADD y int
+-- refused: made on this node alone
+SET mm.local_ddl = on; CREATE TABLE unseen (); RESET mm.local_ddl; DROP TABLE unseen
 -- refused: must be owner
 SET ROLE app; SELECT mm.fence('plain')
 -- refused: permission denied

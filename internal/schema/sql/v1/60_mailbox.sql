@@ -41,12 +41,17 @@ END $$;
 CREATE FUNCTION mm_private.require_mmnode() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM mm_private.backends('mailbox')) THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = 'mmnode is not running on this node, and DDL needs it',
-            DETAIL = 'Rows can still be written; they replicate once it is back.',
-            HINT = 'Start mmnode, or run the statement on another node.';
-    END IF;
+    -- It may be just connecting.
+    FOR attempt IN 1..20 LOOP
+        IF EXISTS (SELECT FROM mm_private.backends('mailbox')) THEN
+            RETURN;
+        END IF;
+        PERFORM pg_sleep(0.05);
+    END LOOP;
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'mmnode is not running on this node, and DDL needs it',
+        DETAIL = 'Rows can still be written; they replicate once it is back.',
+        HINT = 'Start mmnode, or run the statement on another node.';
 END $$;
 
 CREATE FUNCTION mm_private.await_answer(ticket integer, holds_plugs boolean) RETURNS bigint LANGUAGE plpgsql

@@ -132,6 +132,14 @@ END $$;
 CREATE FUNCTION mm_private.name_of(rel oid) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('%I.%I', n.nspname, c.relname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
 
+-- How long a transaction on this node may keep the turn: doing nothing, and in all.
+CREATE TABLE mm.ddl_limits (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    idle     interval NOT NULL,
+    total    interval NOT NULL
+);
+INSERT INTO mm.ddl_limits (idle, total) VALUES ('1 min', '12 h');
+
 -- What became of the transaction that had the turn: NULL while it runs, then
 -- whether it committed the epoch. The epoch decides, since after a crash its xid
 -- can be another's, or lie in the future. One that overstays is ended.
@@ -139,11 +147,9 @@ CREATE FUNCTION mm_private.turn_outcome(author xid8, granted bigint, held interv
 BEGIN
     BEGIN
         IF pg_xact_status(author) = 'in progress' THEN
-            PERFORM pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+            PERFORM pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL), mm.ddl_limits limits
             WHERE held > '1 s' AND backend_xid = author::xid
-              AND (held > coalesce(current_setting('mm.ddl_timeout', true), '12 h')::interval
-                   OR state LIKE 'idle%' AND clock_timestamp() - state_change
-                      > coalesce(current_setting('mm.ddl_idle_timeout', true), '1 min')::interval);
+              AND (held > limits.total OR state LIKE 'idle%' AND clock_timestamp() - state_change > limits.idle);
             RETURN NULL;
         END IF;
     EXCEPTION WHEN invalid_parameter_value THEN

@@ -33,6 +33,7 @@ END $$;
 -- The relations that a statement names where one is expected, in order.
 CREATE FUNCTION mm_private.named_relations(outline text, schemas name[]) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    outline := regexp_replace(outline, '^comment on column (\S+)\.', 'comment on \1 ');
     RETURN ARRAY(
         SELECT rel FROM mm_private.names_after(regexp_replace(outline, ' inherits \(', ' inherit'),
             'table|index|sequence|view|exists|only|on|references|of|partition|inherit|concurrently|like'
@@ -140,7 +141,7 @@ BEGIN
     END;
 END $$;
 
--- The sequences whose definition or position a statement may change.
+-- The sequences whose definition or position a statement may change or copy.
 CREATE FUNCTION mm_private.altered_sequences(outline text, named oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF outline ~ '^alter sequence ' AND outline !~ '^alter sequence (if exists )?\S+ (owner to \S+|rename to \S+|set schema \S+)$' THEN
@@ -148,6 +149,10 @@ BEGIN
     ELSIF outline ~ '^alter table .* (restart|type|set (no )?(minvalue|maxvalue|start|increment|cycle|cache))( |$)' THEN
         RETURN ARRAY(SELECT objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
                      WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = named[1] AND deptype = 'i');
+    ELSIF outline ~ '^create (unlogged )?table .* like .* including (all|identity) ' THEN
+        -- The copy must get the declared bounds, not this node's range.
+        RETURN ARRAY(SELECT objid FROM pg_depend JOIN pg_sequence ON seqrelid = objid
+                     WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = ANY (named) AND deptype = 'i');
     END IF;
     RETURN '{}';
 END $$;

@@ -79,7 +79,7 @@ BEGIN
             SELECT FROM pg_depend d JOIN pg_class c ON c.oid = d.objid
             WHERE d.refclassid = 'pg_namespace'::regclass AND d.refobjid = pg_my_temp_schema() AND d.classid = 'pg_class'::regclass
               AND (c.oid = ANY (frame.named || mm_private.tables_of(frame.named))
-                   OR frame.tag IN ('CREATE VIEW', 'COMMENT') AND strpos(frame.outline, c.relname) > 0));
+                   OR frame.tag = 'CREATE VIEW' AND strpos(frame.outline, c.relname) > 0));
 END $$;
 
 CREATE FUNCTION mm_private.ddl_start() RETURNS event_trigger LANGUAGE plpgsql
@@ -182,8 +182,7 @@ BEGIN
     END;
     frame.before := (SELECT coalesce(jsonb_object_agg(rel, mm_private.facts(rel)), '{}') FROM unnest(mm_private.with_descendants(watched)) rel);
 
-    frame.widened := ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (mm_private.altered_sequences(frame.outline, frame.named))
-                           AND relpersistence <> 't' AND pg_has_role((frame.author ->> 'role')::name, relowner, 'USAGE'));
+    frame.widened := ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (mm_private.altered_sequences(frame.outline, frame.named)) AND relpersistence <> 't');
     frame.prepare := jsonb_build_object(
         'widen', ARRAY(SELECT mm_private.name_of(s) FROM unnest(frame.widened) s),
         -- PostgreSQL does not let a published table become unlogged.
@@ -267,6 +266,9 @@ BEGIN
         IF mm_private.must_replicate(frame, made) THEN
             UPDATE mm_private.frames SET state = 'ours' WHERE xid = frame.xid AND depth = frame.depth;
             PERFORM mm_private.replicate(frame, made);
+        ELSIF frame.widened <> '{}' THEN
+            UPDATE mm_private.frames SET state = 'ours' WHERE xid = frame.xid AND depth = frame.depth;
+            PERFORM mm_private.narrow_sequence(seq, mm_private.plan_sequence(seq)) FROM unnest(frame.widened) seq;
         END IF;
     END IF;
     DELETE FROM mm_private.frames WHERE xid = frame.xid AND depth = frame.depth;

@@ -18,6 +18,8 @@ BEGIN
         WHERE parts[1] IN ('mm_guard', 'mm_change', 'mm_change_replica', 'mm_truncate', 'mm_tables', 'mm_control')) THEN
         PERFORM mm_private.refuse('this trigger or publication belongs to pgmm', 'Rows replicate through it.',
                                   'To keep a table from replicating, run mmctl table exclude.');
+    ELSIF frame.tag IN ('DROP TABLE', 'GRANT', 'REVOKE', 'COMMENT') AND frame.outline NOT LIKE 'drop table if exists %' THEN
+        PERFORM mm_private.check_tables(frame.named, '{}');
     ELSIF frame.outline LIKE 'drop index concurrently %' AND EXISTS (
         SELECT FROM pg_index i JOIN pg_class c ON c.oid = indexrelid JOIN mm.tables ON rel = indrelid AND key_index = relname
         WHERE indexrelid = ANY (frame.named)) THEN

@@ -1,0 +1,2 @@
+-- +goose Up
+ALTER TYPE "Status" ADD VALUE 'SENT';
