@@ -182,9 +182,8 @@ func (t *tableCopy) reset(ctx context.Context, w *worker) (copied bool, err erro
 
 func (t *tableCopy) help(ctx context.Context, w *worker) error {
 	read, err := beginRead(ctx, w.donor, t.Table, t.snapshot)
-	if pg.Code(err) != "" { // the lead has finished, or does without us
-		_, err = w.donor.Exec(ctx, `ROLLBACK`)
-		return err
+	if err != nil && !w.donor.IsClosed() {
+		return nil // the lead has finished, or does without us
 	} else if err != nil {
 		return err
 	}

@@ -15,11 +15,19 @@ import (
 // another transaction's snapshot it does not wait for the lock: a waiter may
 // already be queued behind that transaction.
 func beginRead(ctx context.Context, donor *pgx.Conn, table ident.Table, snapshot string) (pgx.Tx, error) {
-	begin := `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE ONLY ` + table.SQL() + ` IN ACCESS SHARE MODE`
-	if snapshot != "" {
-		begin += ` NOWAIT; SET TRANSACTION SNAPSHOT ` + pg.Literal(snapshot)
+	read, err := donor.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
+	if err != nil {
+		return nil, err
 	}
-	return donor.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin})
+	lock := `LOCK TABLE ONLY ` + table.SQL() + ` IN ACCESS SHARE MODE`
+	if snapshot != "" {
+		lock += ` NOWAIT; SET TRANSACTION SNAPSHOT ` + pg.Literal(snapshot)
+	}
+	if _, err := read.Exec(ctx, lock); err != nil {
+		_ = read.Rollback(ctx) // if that fails too, it closes the connection
+		return nil, err
+	}
+	return read, nil
 }
 
 // readCuts returns how much of each node's stream a snapshot holds, the donor's first.
