@@ -7,7 +7,7 @@ GOTEST    = $(GO) test -count=1 -parallel=$(PARALLEL) -timeout=30m $(if $(RACE),
 .PHONY: build install demo postgres test storm chaos mutants bench lint clean
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/ ./cmd/mmnode ./cmd/mmctl
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X pgmm/internal/version.release=$(VERSION:v%=%)" -o bin/ ./cmd/mmnode ./cmd/mmctl
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"

@@ -22,7 +22,7 @@ type DatabaseCheckup struct {
 }
 
 // Note is something that behaves differently in a cluster than on one server.
-type Note struct {
+type Note struct { //nolint:errname // it has a problem's fields, but is no error
 	Kind string `json:"kind"`
 	problem.Problem
 	Objects []string `json:"objects,omitempty"`

@@ -50,8 +50,10 @@ func TestHAProxyKeepsWritesOnOneNodeAndFailsOver(t *testing.T) {
 		}
 		defer pg.Close(conn)
 		var port int
-		if err := conn.QueryRow(t.Context(), "INSERT INTO public.t VALUES (inet_server_port()) RETURNING port").Scan(&port); err != nil || port != want.Server.Port {
-			return fmt.Errorf("the write went to port %d (%v)", port, err)
+		if err := conn.QueryRow(t.Context(), "INSERT INTO public.t VALUES (inet_server_port()) RETURNING port").Scan(&port); err != nil {
+			return err
+		} else if port != want.Server.Port {
+			return fmt.Errorf("the write went to port %d", port)
 		}
 		return nil
 	}

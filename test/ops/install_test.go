@@ -42,8 +42,10 @@ func TestMakeInstallFromAFreshClone(t *testing.T) {
 	source, err := filepath.Abs(checkout)
 	testpg.Must(t, err)
 	run(t, clone, "git", "clone", "--quiet", "file://"+source, ".")
+	const tag = "v9.8.6"
+	run(t, clone, "git", "tag", "--force", tag)
 	run(t, clone, "make", "install", "PREFIX="+prefix)
-	wantVersion(t, filepath.Join(prefix, "bin"), "v")
+	wantVersion(t, filepath.Join(prefix, "bin"), strings.TrimPrefix(tag, "v"))
 }
 
 func TestAClusterRunsFromThePackage(t *testing.T) {
