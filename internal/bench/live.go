@@ -102,12 +102,6 @@ func join(ctx context.Context, t trial, s shape) (figures, error) {
 	})
 }
 
-func verify(ctx context.Context, t trial) (figures, error) {
-	return t.with(ctx, shape{nodes: 3, setup: itemsTable + insertItems(t.scaled(5_000_000))}, func(r *rig) (figures, error) {
-		return r.timeAndMemory(func() error { return r.nodes[0].Run(ctx, "verify").Err() })
-	})
-}
-
 func (r *rig) timeAndMemory(step func() error) (figures, error) {
 	took, err := timed(step)
 	if err != nil {

@@ -62,7 +62,6 @@ func workloads() []workload {
 			[]metric{{name: seconds, under: 30}, {name: "seconds with 10 differing"}, {name: peakMB, under: 256}}, verifyLarge},
 		workload{"ddl", "small DDL in a database of 1,000 tables", []kind{plain}, []metric{{name: "ms a statement", under: 100}}, smallDDL},
 		workload{"fence", "how long a fence under TPC-B holds writers", nil, []metric{{name: "median ms"}, {name: "worst ms", under: 250}, {name: "40001 errors"}}, fence},
-		workload{"verify", "mmctl verify of 5,000,000 rows on three nodes", nil, []metric{{name: seconds, under: 30}, {name: peakMB, under: 256}}, verify},
 
 		catchUp("conflicts", "200,000 single-row updates, a tenth of which conflict", 0, replicators, conflicting),
 		catchUp("wide", "50,000 updates of rows with 100 columns", 0, replicators, wideRows),
