@@ -20,6 +20,9 @@ BEGIN
                                   'To keep a table from replicating, run mmctl table exclude.');
     ELSIF frame.tag IN ('DROP TABLE', 'GRANT', 'REVOKE', 'COMMENT') AND frame.outline NOT LIKE 'drop table if exists %' THEN
         PERFORM mm_private.check_tables(frame.named, '{}');
+    ELSIF frame.outline ~ '^drop schema (.* )?mm(_private)?( |$)|^(drop|alter) (table|view) (if exists |only )*mm(_private)?\.' THEN
+        -- Its locks would stop the workers, or deadlock with them, before the refusal at its end.
+        PERFORM mm_private.refuse('this object belongs to pgmm', NULL, 'mmctl leave removes what pgmm has installed.');
     ELSIF frame.outline LIKE 'drop index concurrently %' AND EXISTS (
         SELECT FROM pg_index i JOIN pg_class c ON c.oid = indexrelid JOIN mm.tables ON rel = indrelid AND key_index = relname
         WHERE indexrelid = ANY (frame.named)) THEN
