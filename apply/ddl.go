@@ -99,12 +99,15 @@ func (s *Session) announce(ctx context.Context, marker epochMessage) error {
 	if s.announced == marker.Epoch {
 		return nil
 	}
-	conn, err := pg.Connect(ctx, s.dsn, "epoch", pg.Settings{"synchronous_commit": "off"})
-	if err != nil {
-		return err
+	if s.plain == nil {
+		var err error
+		if s.plain, err = pg.NewPool(ctx, s.dsn, "epoch", 1); err != nil {
+			return err
+		}
 	}
-	defer pg.Close(conn)
-	if err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return send(ctx, tx, kindEpoch, marker) }); err != nil {
+	// The commit of the DDL, which follows it in the WAL, flushes it.
+	lazy := pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL synchronous_commit = off"}
+	if err := pgx.BeginTxFunc(ctx, s.plain, lazy, func(tx pgx.Tx) error { return send(ctx, tx, kindEpoch, marker) }); err != nil {
 		return fmt.Errorf("announce epoch %d: %w", marker.Epoch, err)
 	}
 	s.announced = marker.Epoch

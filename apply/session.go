@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgmm/conflict"
 	"pgmm/internal/ident"
@@ -53,6 +54,8 @@ type Session struct {
 	tables      map[ident.Table]*table
 	encoder     journal.Encoder
 	dsn         pg.DSN
+	// plain has no origin. It is made for the first marker, and disconnects when idle.
+	plain *pgxpool.Pool
 	// announced is the last epoch whose marker this session has sent.
 	announced uint64
 }
@@ -103,6 +106,9 @@ func (s *Session) Close() {
 		_ = s.conn.PgConn().Exec(ctx, `SELECT pg_replication_origin_session_reset()`).Close()
 	}
 	pg.Close(s.conn)
+	if s.plain != nil {
+		s.plain.Close()
+	}
 }
 
 // Transact runs do in a transaction, and again after a lock wait or a race
