@@ -101,7 +101,11 @@ func (s *State) next(index uint64, data []byte) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
+	next.Revision = index
 	result, refusal := act(next)
+	if next.DDL.passed {
+		next.Revision, next.DDL.passed = s.Revision, false
+	}
 	if refusal != nil {
 		next = &unchanged
 	}

@@ -135,6 +135,13 @@ func (g *Group) Watch() (*State, <-chan struct{}) {
 	return latest.state, latest.replaced
 }
 
+// WatchRevision is Watch for those who do not care about the DDL turn, which
+// changes hands twice for each DDL transaction.
+func (g *Group) WatchRevision() (*State, <-chan struct{}) {
+	latest := g.machine.latest.Load()
+	return latest.state, latest.revised
+}
+
 // Await returns the first state, from the present one on, that is ready.
 func (g *Group) Await(ctx context.Context, ready func(*State) bool) (*State, error) {
 	for {

@@ -24,11 +24,13 @@ type machine struct {
 type published struct {
 	state    *State
 	replaced chan struct{}
+	// revised outlasts the states of one Revision.
+	revised chan struct{}
 }
 
 func newMachine(state *State, save func([]byte) error, halt func(error)) *machine {
 	m := &machine{save: save, halt: halt}
-	m.latest.Store(&published{state, make(chan struct{})})
+	m.latest.Store(&published{state, make(chan struct{}), make(chan struct{})})
 	return m
 }
 
@@ -51,7 +53,12 @@ func (m *machine) advance(index uint64, build func(*State) (*State, error)) erro
 		m.halt(err)
 		return err
 	}
-	m.latest.Store(&published{next, make(chan struct{})})
+	revised := old.revised
+	if next.Revision != old.state.Revision {
+		revised = make(chan struct{})
+		defer close(old.revised)
+	}
+	m.latest.Store(&published{next, make(chan struct{}), revised})
 	close(old.replaced)
 	return nil
 }

@@ -38,6 +38,7 @@ func Recover(dir string, self ident.NodeID, lost []ident.NodeID) (err error) {
 		}
 	}
 	state.Index += recoveryLeap
+	state.Revision = state.Index
 	data, err := json.Marshal(state)
 	if err != nil {
 		return err

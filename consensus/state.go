@@ -29,8 +29,10 @@ type State struct {
 	Version int             `json:"version"`
 	Cluster ident.ClusterID `json:"cluster"`
 	// Index is that of the last log entry that the state holds.
-	Index uint64      `json:"index"`
-	Scope ident.Scope `json:"scope"`
+	Index uint64 `json:"index"`
+	// Revision is that of the last that did more than pass the DDL turn around.
+	Revision uint64      `json:"revision"`
+	Scope    ident.Scope `json:"scope"`
 
 	// Members are in order of id. Removed ones stay, so no id is used twice.
 	Members []Member `json:"members"`

@@ -20,6 +20,9 @@ type DDL struct {
 	Tail Epochs `json:"tail,omitzero"`
 	// Lost are tails whose author is gone. What no survivor had of them never arrives.
 	Lost []Epochs `json:"lost,omitempty"`
+
+	// passed is set by the commands that leave State.Revision as it is.
+	passed bool
 }
 
 // Turn is the right to commit the next epoch.
@@ -106,6 +109,7 @@ type TakeTurn struct {
 func (TakeTurn) kind() string { return "take turn" }
 
 func (c TakeTurn) apply(s *State) (uint64, error) {
+	s.DDL.passed = true
 	if m := s.member(c.Turn.Node); m == nil || m.State != Active {
 		return 0, &problem.Problem{What: "this node is not an active member of its cluster"}
 	}
@@ -128,6 +132,7 @@ type EndTurn struct {
 func (EndTurn) kind() string { return "end turn" }
 
 func (c EndTurn) apply(s *State) (None, error) {
+	s.DDL.passed = true
 	if turn := s.DDL.Turn; turn != nil && turn.ID == c.ID {
 		if c.Committed {
 			s.DDL.commit(turn.Node)

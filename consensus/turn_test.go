@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"fmt"
 	"testing"
 
 	"pgmm/internal/ident"
@@ -30,7 +31,7 @@ func TestOneTurnAtATime(t *testing.T) {
 	if first == 0 || takeTurn(t, s, 2, 0) != 0 {
 		t.Fatal("want the first turn granted, and none beside it")
 	}
-	if _, err := (Admit{Member{Name: "d", Address: "d:1"}}).apply(s); err == nil {
+	if mustApply(t, s, Admit{Member{Name: "d", Address: "d:1", Join: &Join{Donor: 1}}}) != 0 {
 		t.Error("a node was admitted during a turn")
 	}
 	if _, err := (Depart{Node: 1}).apply(s); err == nil {
@@ -49,7 +50,7 @@ func TestOneTurnAtATime(t *testing.T) {
 	if s.DDL.Epoch != 1 {
 		t.Errorf("the epoch is %d after one commit and one rollback", s.DDL.Epoch)
 	}
-	mustApply(t, s, Admit{Member{Name: "d", Address: "d:1"}})
+	mustApply(t, s, Admit{Member{Name: "d", Address: "d:1", Join: &Join{Donor: 1}}})
 	if takeTurn(t, s, 1, 1) != 0 {
 		t.Error("the turn was granted during a join")
 	}
@@ -76,5 +77,27 @@ func TestOnlyALostAuthorsEpochsAreSkipped(t *testing.T) {
 		if got := s.DDL.SkipLost(uint64(reached)); got != want {
 			t.Errorf("a node at epoch %d goes to %d, want %d", reached, got, want)
 		}
+	}
+}
+
+func TestTheTurnMakesNoRevision(t *testing.T) {
+	s := threeActive()
+	for i, c := range []struct {
+		kind, body string
+		want       uint64
+	}{
+		{"readdress", `{"node": 1, "address": "a:1"}`, 1},
+		{"take turn", `{"turn": {"node": 1, "xid": 7}}`, 1},
+		{"end turn", `{"id": 1, "committed": true}`, 1},
+		{"readdress", `{"node": 1, "address": "a:2"}`, 4},
+	} {
+		var err error
+		s, err = s.next(uint64(i+1), fmt.Appendf(nil, `{"version": 1, "id": "%d", "kind": %q, "body": %s}`, i, c.kind, c.body))
+		if err != nil || s.Revision != c.want {
+			t.Fatalf("after %s: %+v, %v; want revision %d", c.kind, s, err, c.want)
+		}
+	}
+	if s.DDL.Epoch != 1 {
+		t.Errorf("the epoch is %d", s.DDL.Epoch)
 	}
 }

@@ -26,7 +26,7 @@ func (m *member) reconciler(what string, interval time.Duration, step func(conte
 	return func(ctx context.Context) {
 		defer m.troubles.set(what, nil)
 		for retry := firstRetry; ; {
-			state, changed := m.group.Watch()
+			state, changed := m.group.WatchRevision()
 			err := step(ctx, state)
 			if ctx.Err() != nil {
 				return

@@ -104,7 +104,7 @@ func TestFence(t *testing.T) {
 			a.CtlFails(t, "table", "counter", "bag", "n") + a.CtlFails(t, "table", "counter", "nowhere", "n")
 		for _, reason := range []string{
 			"id is in the key", "maybe may be NULL", "word has type text", "checked is in the CHECK", "base is used by the generated",
-			"twice is generated", "absent does not exist", "unfit_code_key is a second unique", "no primary key", `"nowhere" does not exist`,
+			"twice is generated", "absent does not exist", "unfit_code_key is a second unique", "no primary key", `"public.nowhere" does not exist`,
 		} {
 			if !strings.Contains(said, reason) {
 				t.Errorf("%q is missing from:\n%s", reason, said)

@@ -20,8 +20,9 @@ A counter is a NOT NULL integer or numeric column that is in no key, constraint
 or generated column, on a table with a key and no other unique constraint.
 DELETE, TRUNCATE and key changes on the table then need SELECT mm.fence(...)
 first. The command fences the table for a moment, so it needs every node.`,
-		Example: "  mmctl table counter accounts balance",
-		Args:    cobra.MinimumNArgs(2),
+		Example:           "  mmctl table counter accounts balance",
+		Args:              cobra.MinimumNArgs(2),
+		ValidArgsFunction: a.completeTables,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Table, request.Columns = args[0], args[1:]
 			now, err := call(cmd.Context(), a, unbounded, admin.TableCounter, request)

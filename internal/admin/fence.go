@@ -1,6 +1,10 @@
 package admin
 
-import "pgmm/internal/ident"
+import (
+	"time"
+
+	"pgmm/internal/ident"
+)
 
 // Calls from the node that has the DDL turn to each data node, itself included.
 const (
@@ -13,6 +17,8 @@ const (
 // FenceOrder names the tables whose writes a node is to hold.
 type FenceOrder struct {
 	Turn uint64 `json:"turn"`
+	// Sent orders the calls of one turn, so that a late lift cannot undo a later hold.
+	Sent time.Time `json:"sent"`
 	// Epoch is the one that the turn's transaction would commit.
 	Epoch  uint64        `json:"epoch"`
 	Tables []ident.Table `json:"tables,omitempty"`

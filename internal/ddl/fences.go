@@ -18,6 +18,12 @@ import (
 // blockedGrace lets a drain finish that has already passed what the author's locks hold up.
 const blockedGrace = 100 * time.Millisecond
 
+// The bits in the value of a question for a fence.
+const (
+	holdsReaders = 1
+	hasFence     = 2
+)
+
 var errAuthorBlocks = refusal{&problem.Problem{
 	What: "this statement needs a fence, but locks that its transaction took earlier hold up other nodes' writes",
 	Why:  "a fence first applies every write that is in flight",
@@ -55,21 +61,22 @@ func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Tab
 	if err := s.DB.QueryRow(ctx, `SELECT $1::text[]::regclass[]::oid[]`, names).Scan(&rels); err != nil {
 		return err
 	}
-	if err := s.raise(ctx, rels, admin.FenceOrder{Needed: true}); err != nil {
+	if err := s.raise(ctx, rels, admin.FenceOrder{Needed: true}, true); err != nil {
 		return err
 	}
 	return step(ctx)
 }
 
 // grantFence fences tables for the transaction that has the turn.
-func (s *Service) grantFence(ctx context.Context, q question, needed, readers bool) error {
+func (s *Service) grantFence(ctx context.Context, q question, needed bool, flags uint32) error {
 	if turn := s.Group.State().DDL.Turn; turn == nil || turn.Node != s.Self || turn.Xid != q.xid {
 		return errors.New("this transaction does not have the DDL turn")
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() { cancel(s.watchAuthor(ctx, q)) }()
-	err := s.raise(ctx, q.items[itemTable], admin.FenceOrder{Needed: needed, Readers: readers, AuthorXid: q.xid, AuthorPID: q.pid})
+	order := admin.FenceOrder{Needed: needed, Readers: flags&holdsReaders != 0, AuthorXid: q.xid, AuthorPID: q.pid}
+	err := s.raise(ctx, q.items[itemTable], order, flags&hasFence == 0)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -77,8 +84,9 @@ func (s *Service) grantFence(ctx context.Context, q question, needed, readers bo
 }
 
 // raise fences, for this node's turn, the tables that every node has committed
-// under these OIDs: the author may have renamed or dropped them since.
-func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrder) error {
+// under these OIDs: the author may have renamed or dropped them since. A first
+// fence that fails is lifted; a later one stays with those before it.
+func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrder, first bool) error {
 	state := s.Group.State()
 	if state.DDL.Turn == nil || state.DDL.Turn.Node != s.Self {
 		return errors.New("this node has lost the DDL turn")
@@ -93,9 +101,7 @@ func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrd
 	}
 	cluster := s.cluster(state)
 	s.tried.Store(order.Turn)
-	if err = cluster.Raise(ctx, order); err == nil {
-		s.raised.Store(order.Turn)
-	} else if s.raised.Load() != order.Turn {
+	if err = cluster.Raise(ctx, order); err != nil && first {
 		cluster.Lift(ctx, order.Turn)
 	}
 	return err
@@ -148,6 +154,5 @@ func (s *Service) Drain(ctx context.Context, request admin.DrainRequest) (admin.
 
 // Lift answers admin.FenceLift.
 func (s *Service) Lift(ctx context.Context, order admin.FenceOrder) (admin.None, error) {
-	_, err := s.holder.Lift(ctx, func(turn, _, _ uint64) bool { return turn == order.Turn })
-	return admin.None{}, err
+	return admin.None{}, s.holder.Release(ctx, order)
 }

@@ -106,9 +106,9 @@ func (s *Service) answer(ctx context.Context, q question) (int64, error) {
 	case q.items[askTurn] != nil:
 		return s.grantTurn(ctx, q, time.Duration(q.items[askTurn][0])*time.Millisecond)
 	case q.items[askFence] != nil:
-		return 1, s.grantFence(ctx, q, true, q.items[askFence][0] == 1)
+		return 1, s.grantFence(ctx, q, true, q.items[askFence][0])
 	case q.items[askEasyFence] != nil:
-		if err := s.grantFence(ctx, q, false, q.items[askEasyFence][0] == 1); err != nil {
+		if err := s.grantFence(ctx, q, false, q.items[askEasyFence][0]); err != nil {
 			s.Log.Info("DDL goes on without a fence, which it may not need", "reason", problem.From(err).What)
 			return 0, nil
 		}

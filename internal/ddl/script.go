@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
 	"pgmm/internal/admin"
+	"pgmm/internal/catalog"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
@@ -123,13 +124,14 @@ func SetCounters(ctx context.Context, dsn pg.DSN, request admin.CounterRequest) 
 	defer pg.Close(conn)
 	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		// With the turn comes all earlier DDL, which may have made the table.
-		if _, err := tx.Exec(ctx, `SELECT mm_private.take_turn()`); err != nil {
+		if _, err := tx.Exec(ctx, `SET LOCAL search_path = pg_catalog, pg_temp; SELECT mm_private.take_turn()`); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, `
-			SELECT n.nspname, c.relname, mm_private.set_counters(c.oid, $2, $3)
-			FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = $1::text::regclass`,
-			request.Table, request.Columns, request.Remove).Scan(&now.Table.Schema, &now.Table.Name, &now.Counters)
+		if now.Table, err = catalog.Parse(ctx, tx, request.Table); err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, `SELECT mm_private.set_counters($1::text::regclass, $2, $3)`,
+			now.Table.SQL(), request.Columns, request.Remove).Scan(&now.Counters)
 	})
 	if err != nil {
 		return now, explain(err)

@@ -48,8 +48,8 @@ type Service struct {
 	wake chan struct{}
 	// tokens are those of the turns that this process has asked for itself and still wants.
 	tokens sync.Map
-	// raised is the last turn of this node that got a fence, and tried the last that asked for one.
-	raised, tried atomic.Uint64
+	// tried is the last turn of this node that asked for a fence.
+	tried atomic.Uint64
 	// silent is when peers last left a check unanswered. Only Listen uses it.
 	silent map[ident.NodeID]time.Time
 

@@ -10,7 +10,7 @@ import (
 
 // While something is open it is looked at often at first, then less so.
 const (
-	firstLook = 2 * time.Millisecond
+	firstLook = 8 * time.Millisecond
 	lastLook  = 200 * time.Millisecond
 )
 

@@ -49,8 +49,9 @@ type Holder struct {
 	pool *pgxpool.Pool
 
 	mu sync.Mutex
-	// turn is the last that this node was asked to hold for.
+	// turn and sent are those of the latest order to hold.
 	turn  uint64
+	sent  time.Time
 	plugs *plugs
 }
 
@@ -76,7 +77,10 @@ func (h *Holder) Hold(ctx context.Context, order admin.FenceOrder) (err error) {
 	}
 	if order.Turn > h.turn {
 		h.unplug()
-		h.turn = order.Turn
+		h.turn, h.sent = order.Turn, time.Time{}
+	}
+	if order.Sent.After(h.sent) {
+		h.sent = order.Sent
 	}
 	tables, err := h.resolve(ctx, order.Tables, order.Epoch)
 	if err != nil {
@@ -227,6 +231,12 @@ func (h *Holder) unplug() {
 		h.plugs.close()
 		h.plugs = nil
 	}
+}
+
+// Release lifts the fence of the order's turn, unless it was asked for after the order.
+func (h *Holder) Release(ctx context.Context, order admin.FenceOrder) error {
+	_, err := h.Lift(ctx, func(turn, _, _ uint64) bool { return turn == order.Turn && !h.sent.After(order.Sent) })
+	return err
 }
 
 // Lift lifts the fence if over says so, and reports whether one is still held.

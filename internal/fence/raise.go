@@ -53,7 +53,7 @@ func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 	if _, err := c.round(ctx, admin.DrainRequest{Pass: first.barriers}, order.Needed, false); err != nil {
 		return err
 	}
-	order.Leads = first.leads
+	order.Leads, order.Sent = first.leads, time.Now()
 	err = c.each(ctx, func(ctx context.Context, node Node) error {
 		order := order
 		if node.ID != c.Self {
@@ -82,8 +82,9 @@ func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 func (c Cluster) Lift(ctx context.Context, turn uint64) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
+	order := admin.FenceOrder{Turn: turn, Sent: time.Now()}
 	_ = c.each(ctx, func(ctx context.Context, node Node) error {
-		_, _ = admin.FenceLift.Call(ctx, c.Client, node.Address, admin.FenceOrder{Turn: turn})
+		_, _ = admin.FenceLift.Call(ctx, c.Client, node.Address, order)
 		return nil
 	})
 }

@@ -147,13 +147,14 @@ SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     turn   mm_private.turn := mm_private.take_turn();
     wanted oid[] := ARRAY(SELECT unnest(rels) EXCEPT SELECT unnest(turn.fenced || turn.created));
+    kind   mm_private.item_kind := CASE WHEN needed THEN 'fence' ELSE 'fence if easy' END;
+    again  boolean := turn.fenced <> '{}';
 BEGIN
     IF wanted = '{}' OR turn.uneasy AND NOT needed THEN
         RETURN;
     END IF;
     PERFORM pg_try_advisory_xact_lock_shared(mm_private.pass());
-    IF mm_private.ask(mm_private.items(CASE WHEN needed THEN 'fence' ELSE 'fence if easy' END::mm_private.item_kind,
-                                       ARRAY[readers::integer::oid]) || mm_private.items('table', wanted), turn.fenced <> '{}') > 0 THEN
+    IF mm_private.ask(mm_private.items(kind, ARRAY[(readers::integer + 2 * again::integer)::oid]) || mm_private.items('table', wanted), again) > 0 THEN
         UPDATE mm_private.turn SET fenced = ARRAY(SELECT DISTINCT unnest(fenced || wanted || mm_private.family(wanted)));
     ELSE
         UPDATE mm_private.turn SET uneasy = true;

@@ -63,6 +63,9 @@ END $$;
 -- The replicated tables whose names, values or constraints rest on these objects.
 CREATE FUNCTION mm_private.dependent_tables(catalogs oid[], objects oid[]) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF coalesce(cardinality(objects), 0) = 0 THEN
+        RETURN '{}';
+    END IF;
     RETURN mm_private.replicated(ARRAY(
         WITH RECURSIVE reached(catalog, id) AS (
             SELECT * FROM unnest(catalogs, objects)
