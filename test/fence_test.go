@@ -184,6 +184,15 @@ func TestFence(t *testing.T) {
 		ddlWantError(t, <-done, "23514", "violated by some row")
 	})
 
+	t.Run("additive DDL does not fail a peer's open transaction", func(t *testing.T) {
+		writer := b.Connect(t)
+		testpg.Exec(t, writer, "BEGIN; INSERT INTO bag VALUES (1)")
+		a.Session(t, "BEGIN; ALTER TABLE bag ADD tag text DEFAULT 'old'; COMMIT")
+		testpg.Exec(t, writer, "INSERT INTO bag VALUES (2); COMMIT")
+		c.Wait(t)
+		c.WantRows(t, "TABLE bag ORDER BY n", "-1|old", "1|old", "2|old")
+	})
+
 	t.Run("a late fence that the author's own locks block raises 40001", func(t *testing.T) {
 		author := a.Connect(t)
 		testpg.Exec(t, author, "BEGIN; UPDATE branches SET touched = 1")

@@ -25,6 +25,8 @@ const (
 	readerPatience = 100 * time.Millisecond
 	// writerPatience is for writers. After it their next write gets 40001.
 	writerPatience = 2 * time.Second
+	// easyPatience takes its place for a fence that is not needed, which then fails.
+	easyPatience = 5 * time.Second
 	// holdPatience is for writers that are still open then. After it the fence fails.
 	holdPatience = 20 * time.Second
 )
@@ -157,7 +159,11 @@ func (h *Holder) quiet(ctx context.Context, order admin.FenceOrder, tables []uin
 				nudges = append(nudges, l.Table)
 			}
 		}
-		if !busy || time.Since(began) > writerPatience {
+		// A fence that is not needed is not worth a 40001 to a transaction that is merely slow.
+		slow := slices.IndexFunc(lockers, func(l locker) bool { return !order.Needed && l.Fenced && l.Writes && !l.Plugged })
+		if slow >= 0 && time.Since(began) > easyPatience {
+			return openWriter(lockers[slow])
+		} else if !busy || slow < 0 && time.Since(began) > writerPatience {
 			return nil
 		}
 		for _, table := range nudges {
@@ -173,10 +179,6 @@ func (h *Holder) quiet(ctx context.Context, order admin.FenceOrder, tables []uin
 
 // waitOutWriters waits for those that wrote before the backstop was there.
 func (h *Holder) waitOutWriters(ctx context.Context, order admin.FenceOrder, tables []uint32, began time.Time) error {
-	patience := holdPatience
-	if !order.Needed {
-		patience = writerPatience + time.Second
-	}
 	var earlier []locker
 	for first := true; ; first = false {
 		lockers, err := h.lockers(ctx, order, tables)
@@ -190,7 +192,7 @@ func (h *Holder) waitOutWriters(ctx context.Context, order admin.FenceOrder, tab
 		if len(earlier) == 0 {
 			return nil
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > holdPatience {
 			return openWriter(earlier[0])
 		}
 		if earlier[0].Plugged {

@@ -23,9 +23,9 @@ const (
 	// unplugAfter is how long a link may stand still behind plugs. A worker
 	// cannot pass one to apply a TRUNCATE, or if it got no pass.
 	unplugAfter = 2 * time.Second
-	// Links get this long to catch up, for a fence that is needed and one that is not.
-	neededPatience = time.Minute
-	easyPatience   = 4 * time.Second
+	// drainPatience is how long a link that runs may take to catch up. It is no
+	// less for a fence that is not needed yet, which cannot be had later.
+	drainPatience = time.Minute
 )
 
 // Node is a data node as the node with the turn calls it.
@@ -115,10 +115,6 @@ func (c Cluster) round(ctx context.Context, request admin.DrainRequest, needed, 
 }
 
 func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest, needed, plugged bool) (admin.DrainReply, error) {
-	patience := easyPatience
-	if needed {
-		patience = neededPatience
-	}
 	began, moved := time.Now(), time.Now()
 	var before []admin.LinkBehind
 	for {
@@ -134,7 +130,7 @@ func (c Cluster) pass(ctx context.Context, node Node, request admin.DrainRequest
 		for _, link := range reply.Behind {
 			away := link.State == admin.LinkPaused ||
 				link.State != admin.LinkStreaming && (time.Since(moved) > answerPatience || !needed && link.State == admin.LinkStalled)
-			if away || time.Since(began) > patience {
+			if away || time.Since(began) > drainPatience {
 				return reply, c.behind(node, link)
 			}
 		}
