@@ -171,10 +171,11 @@ func (c Cluster) behind(node Node, link admin.LinkBehind) error {
 		from = c.Nodes[i].Name
 	}
 	state, fix := string(link.State), "see `mmctl status`, and try again when it has caught up"
+	if link.State == admin.LinkStreaming {
+		state = "too far behind"
+	}
 	if link.State == admin.LinkPaused {
 		fix = fmt.Sprintf("mmctl --node %s resume --from %s", node.Address, from)
-	} else if link.State == admin.LinkStreaming {
-		state = "too far behind"
 	}
 	return &problem.Problem{What: fmt.Sprintf("the link from node %q to node %q is %s", from, node.Name, state), Why: needsAll, Fix: fix}
 }
