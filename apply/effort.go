@@ -24,9 +24,9 @@ const (
 	// is chosen. It grows, so that rows which are always busy get their turn.
 	firstLockWait = 20 * time.Millisecond
 	lastLockWait  = 1280 * time.Millisecond
-	// raceLimit is how often a careful attempt may be overtaken by a local
-	// write before the violation counts as permanent.
-	raceLimit = 8
+	// raceLimit is how often an attempt may seem overtaken by a local write
+	// before its failure counts as permanent.
+	raceLimit = 12
 )
 
 // errRaced means that a local write came between our reading and writing.
@@ -54,7 +54,7 @@ func (e *effort) raise(err error) bool {
 	case isLockWait(err):
 		e.lockWaits++
 	case errors.Is(err, errRaced):
-		e.care = max(e.care, cautious)
+		e.care, e.races = max(e.care, cautious), e.races+1
 	case code != pg.UniqueViolation && code != pg.ExclusionViolation:
 		return false
 	case e.care < careful:
