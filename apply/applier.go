@@ -115,7 +115,7 @@ func (a *applier) backOff(ctx context.Context, cause error) error {
 		a.failingSince = time.Now()
 	}
 	failing := time.Since(a.failingSince)
-	if failing > patience && a.waiting != nil {
+	if failing > patience && a.waiting != nil && isLockWait(cause) {
 		a.waiting(&problem.Problem{
 			What: "local transactions hold rows or tables that the peer's changes need: " + cause.Error(),
 			Fix:  "end the transaction that has been open longest: see pg_stat_activity",
