@@ -117,6 +117,22 @@ func TestRowUnderATombstoneIsSwept(t *testing.T) {
 	testpg.WantRows(t, r.nodes[1].app, `SELECT id FROM plain`, "2")
 }
 
+func TestInsertUnderADeferrableKeySeesTheDeleteThatItWaitedFor(t *testing.T) {
+	r := newRig(t, 2, shapes)
+	r.exec(0, `INSERT INTO deferred VALUES (1, 1, 'earliest')`)
+	r.exec(1, `INSERT INTO deferred VALUES (1, 2, 'later')`)
+	r.exec(1, `BEGIN; DELETE FROM deferred`)
+	w, _ := r.start(0, 1)
+	testpg.Eventually(t, "the worker waits long for the delete", func() bool {
+		return testpg.Value[bool](t, r.nodes[0].app, `
+			SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND now() - waitstart BETWEEN '330 ms' AND '500 ms')`)
+	})
+	r.exec(1, `COMMIT`)
+	r.catchUp(0, w)
+	r.deliver(1, 0)
+	r.wantEverywhere(`SELECT count(*) FROM deferred`, "0")
+}
+
 func TestMissCancelsItsRowOrExpires(t *testing.T) {
 	r := newRig(t, 3, shapes)
 	r.exec(0, `INSERT INTO bag VALUES (1), (2)`)

@@ -12,6 +12,7 @@ import (
 	"pgmm/conflict"
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
+	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 )
 
@@ -146,6 +147,13 @@ func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed
 	}
 	if err := tx.insert(ctx, t.Table, mapped(all, func(k *keyed) change.Row { return k.outcome.Row })); err != nil {
 		return err
+	}
+	if t.KeyDeferrable {
+		// Only its check waits for a local transaction on the same key, and sees a row that is deleted next.
+		key := ident.Table{Schema: t.Name.Schema, Name: t.KeyIndex}.SQL()
+		if _, err := tx.conn.Exec(ctx, "SET CONSTRAINTS "+key+" IMMEDIATE; SET CONSTRAINTS "+key+" DEFERRED"); err != nil {
+			return err
+		}
 	}
 	graves, err := tx.readTombstones(ctx, t, all)
 	if err != nil {
