@@ -5,7 +5,7 @@ package problem
 import "errors"
 
 // Problem is an error that a user can act on. Why and Fix may be empty.
-type Problem struct {
+type Problem struct { //nolint:errname // also a warning, and part of the admin protocol
 	What string `json:"what"`
 	Why  string `json:"why,omitempty"`
 	Fix  string `json:"fix,omitempty"`
