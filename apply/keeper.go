@@ -99,7 +99,9 @@ func (k *Keeper) beat(ctx context.Context, tx pgx.Tx, clock *probe) error {
 		return err
 	}
 	own := beats[k.cfg.Self]
-	if clock.xid != 0 && oldest > clock.xid {
+	if oldest >= next.xid { // nothing is running, so a new cluster's rows settle before its first join
+		own.Passed = ident.TimestampOf(next.at)
+	} else if clock.xid != 0 && oldest > clock.xid {
 		own.Passed = ident.TimestampOf(clock.at)
 	}
 	if oldest > clock.xid {

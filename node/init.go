@@ -16,6 +16,7 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 	"pgmm/internal/preflight"
 	"pgmm/internal/problem"
@@ -23,7 +24,10 @@ import (
 	"pgmm/internal/sequence"
 )
 
-const settlePatience = 30 * time.Second
+const (
+	settlePatience  = 30 * time.Second
+	horizonPatience = 2500 * time.Millisecond
+)
 
 func (n *node) initCluster(ctx context.Context, request admin.InitRequest) (admin.InitResponse, error) {
 	response := admin.InitResponse{Node: n.cfg.Name}
@@ -45,8 +49,21 @@ func (n *node) initCluster(ctx context.Context, request admin.InitRequest) (admi
 	if err != nil {
 		return response, fmt.Errorf("the cluster exists, but is not healthy: %w", err)
 	}
+	n.awaitFirstHorizon(ctx)
 	response.Cluster, response.Warnings = m.cluster, append(response.Warnings, status.Warnings...)
 	return response, n.db.QueryRow(ctx, `SELECT count(*) FROM mm.tables`).Scan(&response.Tables)
+}
+
+// awaitFirstHorizon gives the existing rows a moment to settle. A join that
+// comes sooner holds the horizon back, and has to copy the version of every row.
+func (n *node) awaitFirstHorizon(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, horizonPatience)
+	defer cancel()
+	for {
+		if settled, err := journal.Settled(ctx, n.db); err != nil || settled != 0 || !sleep(ctx, slowestPoll) {
+			return
+		}
+	}
 }
 
 func (n *node) found(ctx context.Context, scope ident.Scope) (*member, []problem.Problem, error) {
