@@ -186,6 +186,11 @@ func (s *Server) CreateDatabase(ctx context.Context, name string) error {
 	return err
 }
 
+// Maintain runs a program such as pg_resetwal on the data folder of a stopped server.
+func (s *Server) Maintain(ctx context.Context, program string, args ...string) error {
+	return s.account.run(ctx, filepath.Join(s.Bin, program), append(args, "--pgdata", s.DataDir())...)
+}
+
 // Process is the postmaster, or nil before the first start.
 func (s *Server) Process() *proc.Child { return s.child }
 
