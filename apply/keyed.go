@@ -80,6 +80,9 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 			removed = append(removed, k.found)
 		}
 	}
+	if err := tx.doubtWinners(ctx, t, keys); err != nil {
+		return nil, err
+	}
 	if err := tx.remove(ctx, t.Table, removed); err != nil {
 		return nil, err
 	}

@@ -39,6 +39,9 @@ func (tx *Tx) truncate(ctx context.Context, t *table, step conflict.Step) error 
 	}
 	survivors := false
 	if err := tx.scan(ctx, t.Table, Pages{}, t.Key, step.Version.At, func(rows []*stored) error {
+		if err := tx.doubtSurvivors(ctx, t, step, rows); err != nil {
+			return err
+		}
 		all := len(rows)
 		rows = slices.DeleteFunc(rows, func(s *stored) bool { return !step.Beats(s.version) })
 		survivors = survivors || len(rows) < all

@@ -36,6 +36,8 @@ type member struct {
 	tableWork atomic.Pointer[tablesync.Progress]
 	// syncOrigins is held for reading by whatever uses a sync origin, which the sweep then spares.
 	syncOrigins sync.RWMutex
+	// mending is held while rows with false stamps are mended.
+	mending sync.Mutex
 
 	// ddl is set while databaseTasks run.
 	ddl atomic.Pointer[ddl.Service]

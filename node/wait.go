@@ -35,6 +35,9 @@ func (m *member) wait(ctx context.Context, request admin.WaitRequest) (admin.Non
 	limited, cancel := context.WithTimeout(ctx, request.Timeout)
 	defer cancel()
 	err := m.awaitDelivery(limited)
+	if err == nil {
+		err = m.mendEverywhere(limited)
+	}
 	if err == nil || limited.Err() == nil || ctx.Err() != nil {
 		return admin.None{}, err
 	}

@@ -30,6 +30,7 @@ func (n *node) routes(s *admin.Server) {
 	barrierCall.Handle(s, asMember(n, (*member).answerBarrier))
 	passCall.Handle(s, asMember(n, (*member).answerPass))
 	recountCall.Handle(s, asMember(n, (*member).answerRecount))
+	mendCall.Handle(s, withData(n, (*member).answerMend))
 
 	admin.Conflicts.Handle(s, streamWithData(n, (*member).conflicts))
 	admin.Restore.Handle(s, withData(n, (*member).restore))
@@ -80,6 +81,8 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
 		m.renewSequences,
 		m.reconciler("count the rows in doubt", recountInterval, m.recountDoubts),
+		m.reconciler("watch the commit timestamps", stampInterval, m.watchStamps),
+		m.reconciler("mend rows with false commit timestamps", stampInterval, m.mendSettled),
 		m.reconciler("go on joining or leaving", 0, m.followMembership),
 		m.reconciler("hand on a removed node's last changes", 0, m.relay),
 		m.reconciler("go on with a table", 0, m.followTableTask),
@@ -93,6 +96,7 @@ func (m *member) reporters() []func(context.Context, *report) error {
 		m.reportDatabase,
 		m.reportLinks,
 		m.reportClock,
+		m.reportStamps,
 		m.reportDoubts,
 		m.reportReaders,
 		m.reportSequences,

@@ -67,6 +67,7 @@ BEGIN
     END LOOP;
     -- The table was fenced, so nothing that these could decide is still on its way.
     DELETE FROM mm.tombstones WHERE rel = ANY (ARRAY(SELECT jsonb_array_elements_text(message -> 'rekeyed')::regclass::oid));
+    UPDATE mm.misdated SET key = NULL, author = NULL WHERE rel = ANY (ARRAY(SELECT jsonb_array_elements_text(message -> 'rekeyed')::regclass::oid));
     -- A delete that waits for an equal row would no longer know it.
     WITH reshaped AS (
         SELECT jsonb_array_elements_text(message -> 'tables')::regclass AS rel WHERE (message -> 'fenced')::boolean

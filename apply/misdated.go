@@ -1,0 +1,79 @@
+package apply
+
+// Once xids have wrapped around, the xmin of an old, frozen row can name a recent
+// transaction, whose stamp the row then seems to have. SQL cannot tell it from a
+// row that this transaction wrote again unchanged. But the first change to reach
+// an old row was made to just that row. So a change that loses to the very row
+// that its author saw is noted in mm.misdated, and the nodes compare that row later.
+
+import (
+	"context"
+	"slices"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+func (tx *Tx) xidsHaveWrapped() bool { return tx.own>>32 > 0 }
+
+// doubtWinners notes the keys, once decided, whose stored row may have won by a false stamp.
+func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
+	if !tx.xidsHaveWrapped() {
+		return nil
+	}
+	doubted := map[ident.NodeID][]change.Row{}
+	for _, k := range keys {
+		if k.found == nil || len(k.outcome.Losses) == 0 {
+			continue
+		}
+		if at := slices.IndexFunc(k.steps, func(s conflict.Step) bool {
+			return s.Source != conflict.Buried && !s.Beats(k.found.version) && t.sameButCounters(s.Old, k.found.row)
+		}); at >= 0 {
+			author := k.steps[at].Version.Node
+			doubted[author] = append(doubted[author], k.found.row)
+		}
+	}
+	for author, rows := range doubted {
+		if err := tx.noteMisdated(ctx, t, rows, author); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *table) sameButCounters(a, b change.Row) bool {
+	for c := range a {
+		if !t.Columns[c].Counter && !change.SameValue(a[c], b[c]) {
+			return false
+		}
+	}
+	return a != nil
+}
+
+// doubtSurvivors notes the rows that outlive a truncation, which does not say what its author saw.
+func (tx *Tx) doubtSurvivors(ctx context.Context, t *table, step conflict.Step, rows []*stored) error {
+	if !tx.xidsHaveWrapped() {
+		return nil
+	}
+	var survivors []change.Row
+	for _, s := range rows {
+		if !step.Beats(s.version) {
+			survivors = append(survivors, s.row)
+		}
+	}
+	if t.KeyKind == catalog.NoKey {
+		return tx.doubt(ctx, t, mapped(survivors, func(row change.Row) *pile { return &pile{literal: string(row.AppendLiteral(nil, t.Key))} }))
+	}
+	return tx.noteMisdated(ctx, t, survivors, step.Version.Node)
+}
+
+func (tx *Tx) noteMisdated(ctx context.Context, t *table, rows []change.Row, author ident.NodeID) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	_, err := tx.conn.Exec(ctx, `INSERT INTO mm.misdated (rel, key, author) SELECT $1, unnest($2::text[]), $3`,
+		t.OID, mapped(rows, func(row change.Row) string { return string(row.AppendLiteral(nil, t.Key)) }), author)
+	return err
+}

@@ -1,0 +1,129 @@
+package sync
+
+// A node with a false stamp gives a false verdict, and it alone: its peers have
+// the true versions in their journals. Once every change has arrived everywhere,
+// a repair therefore mends it.
+//
+//   - A row that may have won by a wrapped xid (see apply/misdated.go) is compared
+//     with that of the loser's author. Had it really been written, the author would
+//     have it by now; if they differ, the author is right whatever the versions say.
+//   - Where stamps were lost, any row may have lost to a lesser change. Every table
+//     is repaired by version, and where that cannot decide a peer is right.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/apply"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+	"pgmm/internal/problem"
+)
+
+// misdatedRows is how many doubts are dealt with at a time. Their rows are held in memory.
+const misdatedRows = 500
+
+// Misdated is some of a node's mm.misdated, of one table and author.
+type Misdated struct {
+	table  ident.Table
+	author ident.NodeID
+	keys   []string // empty if it may be any row
+	ids    []int64
+}
+
+// ReadMisdated returns the oldest doubts that were noted before a time.
+func ReadMisdated(ctx context.Context, db pg.DB, before time.Time) ([]Misdated, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT n.nspname, c.relname, coalesce(m.author, 0), array_remove(array_agg(DISTINCT m.key), NULL), array_agg(m.id)
+		FROM (SELECT m.* FROM mm.misdated m JOIN mm.tables t ON t.rel = m.rel WHERE since < $1 ORDER BY id LIMIT $2) m
+		JOIN pg_class c ON c.oid = m.rel JOIN pg_namespace n ON n.oid = c.relnamespace GROUP BY 1, 2, 3`, before, misdatedRows)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m Misdated, err error) {
+		err = row.Scan(&m.table.Schema, &m.table.Name, &m.author, &m.keys, &m.ids)
+		return m, err
+	})
+}
+
+// MendMisdated settles doubts of the comparison's first node. Those that it cannot stay, and the error says why.
+func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated) error {
+	comparison.Tables = nil
+	for _, doubt := range doubts {
+		comparison.Tables = append(comparison.Tables, doubt.table)
+	}
+	var obstacles []problem.Problem
+	err := comparison.connected(ctx, func(c *comparer) (err error) {
+		r := &repairer{comparer: c, chosen: min(1, len(c.Replicas)-1), sessions: map[int]*apply.Session{}}
+		defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
+		objects, err := c.compareSchemas(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) (err error) {
+			if obstacle == nil {
+				obstacle, err = r.setAside(ctx, table)
+			}
+			if obstacle != nil {
+				obstacles = append(obstacles, *obstacle)
+				return nil
+			}
+			for _, doubt := range doubts {
+				if err == nil && doubt.table == table.name {
+					err = r.mendMisdated(ctx, table, doubt)
+				}
+			}
+			return err
+		})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return problem.Join(obstacles)
+}
+
+func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misdated) (err error) {
+	if len(doubt.keys) > 0 {
+		err = r.mendKeys(ctx, table, doubt)
+	} else {
+		_, err = r.repairTable(ctx, table) // status shows the rows that it leaves
+	}
+	if err == nil {
+		_, err = r.conns[0].Exec(ctx, `DELETE FROM mm.misdated WHERE id = ANY ($1)`, doubt.ids)
+	}
+	return err
+}
+
+func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated) (err error) {
+	keys := make([]change.Row, len(doubt.keys))
+	for i, literal := range doubt.keys {
+		if keys[i], err = change.ParseLiteral([]byte(literal), table.positions(table.key), len(table.columns)); err != nil {
+			return err
+		}
+	}
+	rows, err := r.readDisputed(ctx, table, keys)
+	if rows = table.distinct(slices.DeleteFunc(rows, disputedRow.agreed)); err != nil || len(rows) == 0 {
+		return err
+	}
+	if rows, err = r.stillUnwritten(ctx, table, rows); err != nil {
+		return err
+	}
+	author := slices.IndexFunc(r.Replicas, func(replica Replica) bool { return replica.ID == doubt.author })
+	rulings, outcomes := make([]ruling, len(rows)), make([]mendOutcome, len(rows))
+	for i, row := range rows {
+		source := author
+		if source < 0 { // it has left, and any node that took its change will do
+			source = slices.IndexFunc(row.held, func(h apply.Held) bool { return !h.SameRows(row.held[0]) })
+		}
+		rulings[i] = ruling{source, byChoice}
+	}
+	// Another node with a false stamp has noted that itself.
+	err = r.mendNode(ctx, 0, table, rows, rulings, outcomes)
+	for _, outcome := range outcomes {
+		err = errors.Join(err, outcome.err)
+	}
+	return err
+}

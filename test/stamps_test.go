@@ -1,0 +1,122 @@
+package test
+
+import (
+	"fmt"
+	"testing"
+
+	"pgmm/internal/pg"
+	"pgmm/internal/testcluster"
+	"pgmm/internal/testpg"
+)
+
+// commitUpTo commits empty transactions until the next xid is past the given one.
+func commitUpTo(t *testing.T, node *testcluster.Node, xid int) {
+	t.Helper()
+	node.Exec(t, fmt.Sprintf(`DO $$ BEGIN WHILE pg_current_xact_id()::xid::text::bigint <= %d LOOP COMMIT; END LOOP; END $$`, xid))
+}
+
+// freezeAll is what autovacuum does in time. The server then discards old commit timestamps.
+func freezeAll(t *testing.T, node *testcluster.Node) {
+	t.Helper()
+	admin := testpg.Connect(t, node.Server.DSN("postgres"))
+	defer pg.Close(admin)
+	testpg.Exec(t, admin, `ALTER DATABASE template0 ALLOW_CONNECTIONS true`)
+	for _, database := range testpg.Rows(t, admin, `SELECT datname FROM pg_database`) {
+		conn := testpg.Connect(t, node.Server.DSN(database))
+		testpg.Exec(t, conn, `VACUUM FREEZE`)
+		pg.Close(conn)
+	}
+}
+
+func TestRowsFromBeforeXIDWraparoundLoseToChanges(t *testing.T) {
+	t.Parallel()
+	const earlyXID, rowsXID = 5000, 30000
+	c := testcluster.New(t)
+	a := c.AddDatabase(t, testcluster.NodeOptions{})
+	a.Exec(t, `
+		CREATE TABLE t (z int, id int, v text, PRIMARY KEY (z, id)); CREATE TABLE emptied (id int PRIMARY KEY);
+		CREATE TABLE bag (v text); CREATE TABLE emptied_bag (v text)`)
+	commitUpTo(t, a, rowsXID)
+	a.Exec(t, `
+		INSERT INTO t SELECT 0, id, 'old' FROM generate_series(1, 5) id; INSERT INTO emptied VALUES (1);
+		INSERT INTO bag VALUES ('updated'), ('deleted'); INSERT INTO emptied_bag VALUES ('old')`)
+	freezeAll(t, a)
+	testpg.Must(t, a.Server.Stop())
+	early := fmt.Sprint(earlyXID)
+	testpg.Must(t, a.Server.Maintain(t.Context(), "pg_resetwal", "--epoch", "1", "--next-transaction-id", early,
+		"--oldest-transaction-id", early, "--commit-timestamp-ids", early+","+early))
+	a.StartPostgres(t)
+	a.Start(t)
+	a.Ctl(t, "init")
+	b, third := c.AddNode(t, testcluster.NodeOptions{}), c.AddNode(t, testcluster.NodeOptions{})
+	b.Join(t, a)
+	third.Join(t, a)
+
+	a.Pause(t)
+	b.Exec(t, `
+		UPDATE t SET v = 'from b' WHERE id IN (1, 3, 4); DELETE FROM t WHERE id = 2; TRUNCATE emptied, emptied_bag;
+		UPDATE bag SET v = 'from b' WHERE v = 'updated'; DELETE FROM bag WHERE v = 'deleted'`)
+	third.AwaitRows(t, `SELECT v FROM t WHERE id = 3`, "from b")
+	third.Exec(t, `UPDATE t SET v = 'from b, then c' WHERE id = 3`)
+	// These look just like the old rows will, and are to win.
+	a.Exec(t, `UPDATE t SET v = v WHERE id = 4; INSERT INTO emptied VALUES (2); INSERT INTO emptied_bag VALUES ('later')`)
+	commitUpTo(t, a, a.Int(t, `SELECT xmin::text::int FROM t WHERE id = 1`))
+	a.AwaitRows(t, `SELECT count(DISTINCT xmin::text), bool_and(pg_xact_commit_timestamp(xmin) > now() - interval '1 h') FROM t`, "2|t")
+	a.Resume(t, third)
+	a.AwaitRows(t, `SELECT count(*) > 0 FROM mm.conflicts`, "t")
+	a.Resume(t, b)
+
+	const rows = `SELECT id || ' ' || v FROM t UNION ALL SELECT 'bag ' || v FROM bag
+		UNION ALL SELECT 'emptied ' || id FROM emptied UNION ALL SELECT 'emptied_bag ' || v FROM emptied_bag ORDER BY 1`
+	for _, node := range c.Nodes { // with no `mmctl wait` to hurry them
+		node.AwaitRows(t, rows, "1 from b", "3 from b, then c", "4 old", "5 old", "bag from b", "emptied 2", "emptied_bag later")
+	}
+	c.Converge(t)
+	a.WantRows(t, `TABLE mm.misdated`)
+}
+
+func TestNodesConvergeAfterStampsAreLost(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: `CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE bag (v text)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	restartWith := func(t *testing.T, setting string) {
+		t.Helper()
+		a.Exec(t, `ALTER SYSTEM SET track_commit_timestamp = `+setting)
+		testpg.Must(t, a.Server.Restart(t.Context()))
+	}
+	for _, loss := range []struct {
+		name  string
+		cause func(*testing.T)
+	}{
+		{"vacuum discards them", func(t *testing.T) {
+			testpg.Eventually(t, "the stamps to go", func() bool {
+				a.Exec(t, `CHECKPOINT`) // which lets the slot release the catalogs
+				freezeAll(t, a)
+				return a.Int(t, `SELECT count(pg_xact_commit_timestamp(xmin)) FROM t`) == 0
+			})
+		}},
+		{"the server ran without them", func(t *testing.T) {
+			restartWith(t, "off")
+			awaitStatusText(t, b, "track_commit_timestamp = on")
+			restartWith(t, "on")
+		}},
+	} {
+		t.Run(loss.name, func(t *testing.T) {
+			a.Exec(t, `TRUNCATE t; INSERT INTO t SELECT id, 'old' FROM generate_series(1, 5) id`)
+			c.Wait(t)
+			a.Pause(t)
+			b.Exec(t, `UPDATE t SET v = 'earlier' WHERE id IN (1, 2, 3); DELETE FROM t WHERE id = 4; TRUNCATE bag`)
+			a.Exec(t, `UPDATE t SET v = 'later' WHERE id IN (1, 4); DELETE FROM t WHERE id = 2; UPDATE t SET v = v WHERE id IN (3, 5);
+				INSERT INTO bag VALUES ('later')`)
+			b.AwaitRows(t, `SELECT v FROM t WHERE id = 1`, "later")
+			b.Exec(t, `UPDATE t SET v = 'last' WHERE id = 5`)
+			loss.cause(t)
+			awaitStatusText(t, b, "node a: its server has discarded commit timestamps")
+			a.Resume(t)
+			c.Wait(t)
+			c.WantRows(t, `TABLE t ORDER BY id`, "1|later", "3|old", "4|later", "5|last")
+			c.WantRows(t, `TABLE bag`, "later")
+			c.WaitHealthy(t)
+		})
+	}
+}
