@@ -7,8 +7,11 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
@@ -18,6 +21,8 @@ const (
 	clockInterval = time.Second
 	// clockSlack is more than slewing can take from one interval.
 	clockSlack = 100 * time.Millisecond
+	// commitsChecked bounds the work at a start. Only commits soon after the last applied change can fall before it.
+	commitsChecked = 200_000
 )
 
 // clockReading is the server's clock, read between two readings of our monotonic one.
@@ -59,7 +64,31 @@ func (m *member) checkClockSinceLastRun(ctx context.Context, db pg.DB) error {
 		FROM mm.ticks`, m.id).Scan(&last, &now); err != nil {
 		return err
 	}
-	return m.noteClock(now, last)
+	if err := m.noteClock(now, last); err != nil {
+		return err
+	}
+	return m.checkCommitTimes(ctx, db)
+}
+
+// checkCommitTimes finds a step that the clock has since made up for. The last
+// tick and each journal entry show a time that the clock had passed when their
+// xid was taken, so no later xid of an application can have committed before it.
+func (m *member) checkCommitTimes(ctx context.Context, db pg.DB) error {
+	var committed, passed time.Time
+	err := db.QueryRow(ctx, `
+		SELECT at, passed FROM (
+			SELECT c.timestamp AS at, c.roident, greatest(t.ticked_at, max(j.first_at) OVER (ORDER BY n)) AS passed
+			FROM mm.ticks t CROSS JOIN generate_series(1, least(age(t.xmin), $1)) n
+			CROSS JOIN LATERAL (SELECT greatest((t.xmin::text::bigint + n) % 4294967296, 3)::text::xid) x(xid)
+			CROSS JOIN pg_xact_commit_timestamp_origin(x.xid) c
+			LEFT JOIN (SELECT xid::xid AS low, first_at FROM mm.journal WHERE peer IS NOT NULL ORDER BY xid DESC LIMIT $1) j ON j.low = x.xid) commits
+		WHERE roident = 0 AND at < passed - $2::interval ORDER BY passed DESC LIMIT 1`, commitsChecked, clockSlack).Scan(&committed, &passed)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return m.noteClock(committed, passed)
 }
 
 func (m *member) noteClock(now, expected time.Time) error {
@@ -77,6 +106,13 @@ func (m *member) trustClock(ctx context.Context, took time.Duration) error {
 	}
 	now, err := readClock(ctx, m.db)
 	if err != nil {
+		return err
+	}
+	if !now.server.Add(-took).After(m.folder.read().ClockPeak) {
+		return nil
+	}
+	// Else checkCommitTimes could find the same step again.
+	if _, err := m.db.Exec(ctx, `UPDATE mm.ticks SET ticked_at = clock_timestamp()`); err != nil {
 		return err
 	}
 	return m.folder.update(func(r *record) {

@@ -1,12 +1,14 @@
 package test
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgmm/internal/localpg"
 	"pgmm/internal/pg"
@@ -130,30 +132,36 @@ func TestAnAbsentPeerIsGivenUpAtTheLimit(t *testing.T) {
 
 func TestAClockThatStepsBackIsReported(t *testing.T) {
 	t.Parallel()
-	env, err := localpg.SkewedClock(t.Context(), 0, os.Stderr)
-	testpg.Must(t, err)
 	c := testcluster.New(t)
-	offset := filepath.Join(c.Dir, "offset")
-	setClock := func(seconds string) {
-		testpg.Must(t, os.WriteFile(offset+".new", []byte(seconds), 0o644)) // the server's account reads it
-		testpg.Must(t, os.Rename(offset+".new", offset))
-	}
-	setClock("+0")
-	env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, "FAKETIME=") })
-	env = append(env, "FAKETIME_TIMESTAMP_FILE="+offset, "FAKETIME_NO_CACHE=1")
+	clock, err := localpg.NewClock(t.Context(), filepath.Join(c.Dir, "clock"), os.Stderr)
+	testpg.Must(t, err)
 	a := c.AddNode(t, testcluster.NodeOptions{})
-	b := c.AddNode(t, testcluster.NodeOptions{Postgres: localpg.Options{Env: env}})
+	b := c.AddNode(t, testcluster.NodeOptions{Postgres: localpg.Options{Env: clock.Env}})
 	a.Ctl(t, "init")
 	b.Join(t, a)
 
-	setClock("-3")
+	testpg.Must(t, clock.Set(-3*time.Second))
 	awaitStatusText(t, a, "node b: its server's clock stepped backward")
 	wantText(t, a.CtlFails(t, "status"), "mmctl verify")
 	b.Kill(t)
 	b.Start(t)
 	awaitStatusText(t, a, "node b: its server's clock stepped backward")
-	testpg.EventuallyNil(t, "a verify to clear it", func() error {
-		a.Ctl(t, "verify")
-		return a.Try(t, "status").Err()
-	})
+	verified := func() error { return errors.Join(a.Try(t, "verify").Err(), a.Try(t, "status").Err()) }
+	testpg.EventuallyNil(t, "a verify to clear it", verified)
+
+	// While mmnode is down, the clock steps back and is right again before anyone looks.
+	testpg.Must(t, clock.Set(0))
+	a.Exec(t, "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'first')")
+	c.Wait(t)
+	b.Kill(t)
+	testpg.Must(t, clock.Set(-time.Minute))
+	b.Exec(t, "UPDATE t SET v = 'second, and stamped earlier'")
+	testpg.Must(t, clock.Set(0))
+	b.Start(t)
+	awaitStatusText(t, a, "node b: its server's clock stepped backward")
+	c.Wait(t)
+	a.CtlFails(t, "verify")
+	a.Ctl(t, "repair", "--yes")
+	testpg.EventuallyNil(t, "a verify to clear it", verified)
+	c.Equal(t)
 }

@@ -16,6 +16,36 @@ import (
 // SkewedClock returns an Options.Env that moves a server's clock, through
 // libfaketime. Where that is missing and apt is present, it unpacks one.
 func SkewedClock(ctx context.Context, skew time.Duration, progress io.Writer) ([]string, error) {
+	env, err := faketime(ctx, progress)
+	return append(env, fmt.Sprintf("FAKETIME=%+f", skew.Seconds())), err
+}
+
+// Clock is a server's clock that can be stepped while the server runs.
+type Clock struct {
+	// Env is for Options.Env.
+	Env  []string
+	file string
+}
+
+// NewClock keeps a clock's skew in a file, which the server's account must be able to reach.
+func NewClock(ctx context.Context, file string, progress io.Writer) (*Clock, error) {
+	env, err := faketime(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	c := &Clock{Env: append(env, "FAKETIME_TIMESTAMP_FILE="+file, "FAKETIME_NO_CACHE=1"), file: file}
+	return c, c.Set(0)
+}
+
+// Set steps the clock to so far ahead of the machine's.
+func (c *Clock) Set(skew time.Duration) error {
+	if err := os.WriteFile(c.file+".new", fmt.Appendf(nil, "%+f", skew.Seconds()), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(c.file+".new", c.file)
+}
+
+func faketime(ctx context.Context, progress io.Writer) ([]string, error) {
 	dir := filepath.Join(filepath.Dir(downloadDir()), "libfaketime")
 	library := findFaketime(dir)
 	if _, err := exec.LookPath("apt-get"); library == "" && err == nil {
@@ -37,7 +67,7 @@ func SkewedClock(ctx context.Context, skew time.Duration, progress io.Writer) ([
 	if runtime.GOOS == "darwin" {
 		preload = "DYLD_INSERT_LIBRARIES="
 	}
-	return []string{preload + library, fmt.Sprintf("FAKETIME=%+f", skew.Seconds()), "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"}, nil
+	return []string{preload + library, "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"}, nil
 }
 
 func findFaketime(unpacked string) string {
