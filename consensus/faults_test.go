@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -75,4 +76,20 @@ func TestEachCommandRunsOnceWhileLeadersCrash(t *testing.T) {
 			t.Errorf("node %d has %s, and node 1 %s", n.self, got, want)
 		}
 	}
+}
+
+func TestAMemberThatCannotWriteItsLogHalts(t *testing.T) {
+	t.Parallel()
+	a := found(t, testCluster)
+	eventually(t, "a leads", a.IsLeader)
+	must(0, a.store.BoltStore.Close())
+	if err := a.store.SetUint64([]byte("CurrentTerm"), 99); err != nil {
+		t.Errorf("raft would panic on: %v", err)
+	}
+	if err := a.Err(); err == nil || !strings.Contains(err.Error(), "cannot write to the raft log") {
+		t.Errorf("it halted with: %v", err)
+	}
+	a.crash()
+	a.start(t)
+	must(Submit(t.Context(), a.Group, count{}))
 }

@@ -61,6 +61,10 @@ func Open(ctx context.Context, cfg Config) (*Group, error) {
 	}
 	g := &Group{self: cfg.Self, keys: cfg.Keys, log: cfg.Log, store: store}
 	g.life, g.halt = context.WithCancelCause(context.WithoutCancel(ctx))
+	store.halt = func(err error) {
+		g.log.Error("cannot go on", "error", err)
+		g.halt(err)
+	}
 	g.machine = newMachine(state, store.saveState, g.halt)
 	g.client = admin.NewClient(func(ctx context.Context, address string) (net.Conn, error) {
 		return cfg.Keys.Dial(ctx, address, transport.Forward)

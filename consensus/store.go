@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -17,6 +18,7 @@ import (
 
 	"pgmm/internal/durable"
 	"pgmm/internal/ident"
+	"pgmm/internal/problem"
 )
 
 const (
@@ -72,6 +74,10 @@ func create(dir string, state *State, fill func(*store) error) error {
 type store struct {
 	*raftboltdb.BoltStore
 	snapshots raft.SnapshotStore
+
+	// halt is told of the first write that fails. None is made after that.
+	halt   func(error)
+	failed atomic.Pointer[problem.Problem]
 }
 
 // loadStore opens what Found or Enter made.
@@ -134,6 +140,43 @@ func openStore(dir string) (*store, error) {
 		return nil, fmt.Errorf("open %s: %w", logFile, err)
 	}
 	return &store{BoltStore: log, snapshots: privateSnapshots{snapshots, dir}}, nil
+}
+
+func (s *store) write(do func() error) error {
+	if p := s.failed.Load(); p != nil {
+		return p
+	}
+	err := do()
+	if err == nil || s.halt == nil {
+		return err
+	}
+	p := &problem.Problem{
+		What: fmt.Sprintf("cannot write to the raft log: %v", err),
+		Why:  "a node that cannot remember its votes must not vote",
+		Fix:  "make room for the data folder, or mend its disk, and start mmnode again",
+	}
+	s.failed.Store(p)
+	s.halt(p)
+	return p
+}
+
+func (s *store) Set(key, value []byte) error {
+	return s.write(func() error { return s.BoltStore.Set(key, value) })
+}
+
+func (s *store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
+
+func (s *store) StoreLogs(logs []*raft.Log) error {
+	return s.write(func() error { return s.BoltStore.StoreLogs(logs) })
+}
+
+// SetUint64 hides a failure that has halted the member, since raft panics if it
+// cannot store its term. No vote or entry can follow in that term: they need writes too.
+func (s *store) SetUint64(key []byte, value uint64) error {
+	if err := s.write(func() error { return s.BoltStore.SetUint64(key, value) }); s.failed.Load() == nil {
+		return err
+	}
+	return nil
 }
 
 func (s *store) saveState(data []byte) error { return s.Set(stateKey, data) }
