@@ -35,6 +35,7 @@ import (
 	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 	"pgmm/internal/schema"
+	"pgmm/internal/waypoint"
 )
 
 // Source says which database is copied into which.
@@ -74,6 +75,7 @@ func (j *Join) Copy(ctx context.Context) error {
 		{"adding constraints and triggers", j.finishSchema},
 	} {
 		j.Progress.SetStep(phase.title)
+		waypoint.Reach("join:", phase.title)
 		if err := phase.run(ctx, local); err != nil {
 			return fmt.Errorf("%s: %w", phase.title, err)
 		}
@@ -82,7 +84,8 @@ func (j *Join) Copy(ctx context.Context) error {
 }
 
 func (j *Join) awaitDonor(ctx context.Context, local *pgx.Conn) error {
-	donor, err := pg.Connect(ctx, j.Donor, "join", nil)
+	// By this name the donor knows that its transactions must not wait for the join.
+	donor, err := pg.Connect(ctx, j.Donor, "join wait", nil)
 	if err != nil {
 		return err
 	}

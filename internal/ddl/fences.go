@@ -13,6 +13,7 @@ import (
 	"pgmm/internal/fence"
 	"pgmm/internal/ident"
 	"pgmm/internal/problem"
+	"pgmm/internal/waypoint"
 )
 
 // blockedGrace lets a drain finish that has already passed what the author's locks hold up.
@@ -30,10 +31,10 @@ var errAuthorBlocks = refusal{&problem.Problem{
 	Fix:  "run the transaction again, beginning with SELECT mm.fence(...) on the tables that it changes",
 }, tryAgain}
 
-// Fenced runs step while no application on any node can write to the tables,
+// Fenced runs do while no application on any node can write to the tables,
 // and every node has applied all that was written to them. Reads go on, and
 // workers' sessions can write. If this process dies, the fence is lifted once it is back.
-func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Table, step func(context.Context) error) error {
+func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Table, do func(context.Context) error) error {
 	token := rand.Text()
 	s.tokens.Store(token, true)
 	defer func() {
@@ -49,7 +50,7 @@ func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Tab
 		if id, err = s.tryTurn(ctx, consensus.Turn{Token: token, Purpose: purpose}, time.Since(began)); err != nil {
 			return err
 		}
-		if !pause(ctx, firstLook) {
+		if id == 0 && !pause(ctx, min(firstLook+time.Since(began)/20, lastLook)) {
 			return ctx.Err()
 		}
 	}
@@ -64,7 +65,7 @@ func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Tab
 	if err := s.raise(ctx, rels, admin.FenceOrder{Needed: true}, true); err != nil {
 		return err
 	}
-	return step(ctx)
+	return do(ctx)
 }
 
 // grantFence fences tables for the transaction that has the turn.
@@ -101,7 +102,9 @@ func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrd
 	}
 	cluster := s.cluster(state)
 	s.tried.Store(order.Turn)
-	if err = cluster.Raise(ctx, order); err != nil && first {
+	if err = cluster.Raise(ctx, order); err == nil {
+		waypoint.Reach("ddl: fenced")
+	} else if first {
 		cluster.Lift(ctx, order.Turn)
 	}
 	return err
@@ -144,11 +147,15 @@ func (s *Service) cluster(state *consensus.State) fence.Cluster {
 // Hold answers admin.FenceHold.
 func (s *Service) Hold(ctx context.Context, order admin.FenceOrder) (admin.None, error) {
 	defer s.nudge()
+	waypoint.Reach("ddl: holding writes")
 	return admin.None{}, s.holder.Hold(ctx, order)
 }
 
 // Drain answers admin.FenceDrain.
 func (s *Service) Drain(ctx context.Context, request admin.DrainRequest) (admin.DrainReply, error) {
+	if !request.Barrier {
+		waypoint.Reach("ddl: draining")
+	}
 	return s.holder.Drain(ctx, s.Self, s.Links, request)
 }
 

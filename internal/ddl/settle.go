@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"pgmm/consensus"
+	"pgmm/internal/waypoint"
 )
 
 // While something is open it is looked at often at first, then less so.
@@ -110,6 +111,7 @@ func (s *Service) endOwnTurn(ctx context.Context) (busy bool, err error) {
 	} else if _, wanted := s.tokens.Load(turn.Token); wanted {
 		return true, nil
 	}
+	waypoint.Reach("ddl: ending the turn")
 	if !*committed && s.tried.Load() == turn.ID {
 		s.cluster(state).Lift(ctx, turn.ID)
 	}

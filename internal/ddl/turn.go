@@ -9,6 +9,7 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/problem"
+	"pgmm/internal/waypoint"
 )
 
 const (
@@ -22,9 +23,13 @@ const (
 	peerPatience = 2 * time.Second
 )
 
-// grantTurn returns the transaction's epoch, or 0 to have it ask again.
+// grantTurn returns the transaction's epoch, or 0 to have it ask again. One
+// without an xid is only told whether to take one.
 func (s *Service) grantTurn(ctx context.Context, q question, waited time.Duration) (int64, error) {
 	state := s.Group.State()
+	if q.xid == 0 {
+		return s.admitWaiter(ctx, q, waited)
+	}
 	if turn := state.DDL.Turn; turn == nil || turn.Node != s.Self || turn.Xid != q.xid {
 		id, err := s.tryTurn(ctx, consensus.Turn{Xid: q.xid, Purpose: "a DDL transaction"}, waited)
 		if err != nil {
@@ -37,7 +42,26 @@ func (s *Service) grantTurn(ctx context.Context, q question, waited time.Duratio
 			return 0, nil
 		}
 	}
+	waypoint.Reach("ddl: has the turn")
 	return int64(s.Group.State().DDL.Epoch) + 1, nil //nolint:gosec // one for each DDL transaction
+}
+
+// admitWaiter returns 1 unless a change of membership or a table task is under way.
+func (s *Service) admitWaiter(ctx context.Context, q question, waited time.Duration) (int64, error) {
+	calm := func(state *consensus.State) bool { return state.Unsettled() == nil && state.TableTask == nil }
+	if calm(s.Group.State()) {
+		return 1, nil
+	}
+	refreshing, cancel := context.WithTimeout(ctx, majorityPatience)
+	defer cancel()
+	state, err := s.Group.Refresh(refreshing)
+	if err != nil || calm(state) {
+		return 1, err
+	}
+	if err := s.hopeless(ctx, state, state.DDL.Epoch, waited); err != nil || waited <= suspectAfter {
+		return 0, err
+	}
+	return 0, s.inTheWay(ctx, q)
 }
 
 // tryTurn returns the turn's id, 0 if it is worth trying again, or why it is not.
@@ -64,11 +88,7 @@ func (s *Service) tryTurn(ctx context.Context, turn consensus.Turn, waited time.
 		turn.Node = s.Self
 		return consensus.Submit(ctx, s.Group, consensus.TakeTurn{Turn: turn, Reached: reached})
 	}
-	if err := s.hopeless(ctx, state, reached, waited); err != nil {
-		return 0, err
-	}
-	pause(ctx, min(waited/20, 100*time.Millisecond))
-	return 0, nil
+	return 0, s.hopeless(ctx, state, reached, waited)
 }
 
 // hopeless says why there is no use in waiting longer for the turn, if that is so.
@@ -121,23 +141,34 @@ func (s *Service) answers(ctx context.Context, member consensus.Member) bool {
 	return err == nil
 }
 
-// inTheWay refuses a transaction whose locks hold up the DDL that it waits for.
+// inTheWay refuses a transaction whose locks or xid hold up what it waits for.
 // PostgreSQL cannot see that deadlock.
 func (s *Service) inTheWay(ctx context.Context, q question) error {
+	state := s.Group.State()
 	var holder uint64
-	if turn := s.Group.State().DDL.Turn; turn != nil && turn.Node == s.Self {
+	if turn := state.DDL.Turn; turn != nil && turn.Node == s.Self {
 		holder = turn.Xid
 	}
-	var blocks bool
+	var blocks, joinWaits bool
 	err := s.DB.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM pg_stat_get_activity(NULL)
 		               WHERE CASE WHEN wait_event_type = 'Lock' AND (application_name LIKE 'pgmm %' OR backend_xid = $2::text::xid8::xid)
-		                          THEN $1 = ANY (pg_blocking_pids(pid)) END)`, q.pid, strconv.FormatUint(holder, 10)).Scan(&blocks)
-	if err != nil || !blocks {
+		                          THEN $1 = ANY (pg_blocking_pids(pid)) END),
+		       EXISTS (SELECT FROM mm_private.backends('join wait'))`, q.pid, strconv.FormatUint(holder, 10)).Scan(&blocks, &joinWaits)
+	task := state.TableTask
+	switch {
+	case err != nil:
 		return err
+	case blocks:
+		return refusal{&problem.Problem{
+			What: "this transaction holds locks that earlier DDL is waiting for",
+			Fix:  "run the transaction again",
+		}, tryAgain}
+	case q.xid != 0 && (joinWaits || task != nil && (task.Steps[0] == consensus.Resync || task.Steps[0] == consensus.Spread)):
+		return refusal{&problem.Problem{
+			What: "this transaction's DDL waits for a join or resync, which waits for the transaction to end",
+			Fix:  "run the transaction again; DDL that comes before any write can wait",
+		}, tryAgain}
 	}
-	return refusal{&problem.Problem{
-		What: "this transaction holds locks that earlier DDL is waiting for",
-		Fix:  "run the transaction again",
-	}, tryAgain}
+	return nil
 }

@@ -89,7 +89,7 @@ BEGIN
     BEGIN
         LOCK TABLE mm_private.mailbox IN EXCLUSIVE MODE;
         PERFORM pg_advisory_xact_lock_shared(ticket + cardinality(enum_range(NULL, i.kind)), i.value::integer) FROM unnest(question) i;
-        PERFORM setval('mm_private.asked', 0), setval('mm_private.asker', pg_current_xact_id()::text::bigint);
+        PERFORM setval('mm_private.asked', 0), setval('mm_private.asker', coalesce(pg_current_xact_id_if_assigned()::text::bigint, 0));
         PERFORM setval('mm_private.asked', ticket);
         answer := mm_private.await_answer(ticket, holds_plugs);
         IF answer < 0 THEN

@@ -51,6 +51,7 @@ DECLARE
     turn     mm_private.turn := mm_private.my_turn();
     began    timestamptz := clock_timestamp();
     patience interval := nullif(current_setting('lock_timeout')::interval, '0');
+    has_xid  boolean := pg_current_xact_id_if_assigned() IS NOT NULL;
     granted  bigint;
 BEGIN
     IF turn.xid IS NOT NULL THEN
@@ -59,14 +60,19 @@ BEGIN
     PERFORM mm_private.refuse('pgmm cannot replicate DDL that runs while a peer''s rows are applied', 'Every node would run it.',
                               'Do not enable that trigger for replicas.') WHERE mm.is_applying();
     PERFORM mm_private.refuse(reason, NULL, NULL, '25006') FROM mm.closed;
+    -- A join or resync waits for every xid, so we take one only once neither is under way.
     LOOP
         granted := mm_private.ask(mm_private.items('turn', ARRAY[floor(1000 * extract(epoch FROM clock_timestamp() - began))::bigint::oid]));
-        EXIT WHEN granted > 0;
+        IF granted > 0 THEN
+            EXIT WHEN has_xid;
+            has_xid := pg_current_xact_id() IS NOT NULL;
+            CONTINUE;
+        END IF;
         IF clock_timestamp() - began > patience THEN
             RAISE lock_not_available USING MESSAGE = 'canceling statement due to lock timeout',
                 DETAIL = 'It was waiting for other DDL in the cluster.';
         END IF;
-        PERFORM pg_sleep(0.005);
+        PERFORM pg_sleep(least(0.005 + extract(epoch FROM clock_timestamp() - began) / 20, 0.2));
     END LOOP;
     IF granted <> (SELECT epoch + 1 FROM mm.epoch) THEN
         RAISE serialization_failure USING MESSAGE = 'other DDL has committed since this transaction took its snapshot',
