@@ -26,10 +26,10 @@ postgres:
 storm: postgres
 	$(GOTEST) -v -timeout=0 ./test -run TestStorm -storm.rounds=$(or $(ROUNDS),100) -storm.seed=$(or $(SEED),0)
 
+# With FAULTS it runs only the random faults, and not the loss of the leader at each step.
 chaos: postgres
-	for nodes in $(or $(NODES),3 5); do \
-		$(GOTEST) -v -timeout=0 ./test -run TestChaos -chaos.nodes=$$nodes -chaos.faults=$(or $(FAULTS),100) -chaos.seed=$(or $(SEED),0) || exit; \
-	done
+	$(GOTEST) -v -timeout=0 ./test -run '^TestChaos$(if $(FAULTS),$$)' -chaos.every-step \
+		-chaos.nodes='$(or $(NODES),3 5)' -chaos.faults=$(or $(FAULTS),192) -chaos.seed=$(or $(SEED),0)
 
 mutants: postgres
 	$(GO) run ./internal/mutants

@@ -14,6 +14,7 @@ import (
 	"pgmm/internal/admin"
 	"pgmm/internal/ident"
 	"pgmm/internal/problem"
+	"pgmm/internal/waypoint"
 )
 
 const (
@@ -79,6 +80,8 @@ func (g *Group) commit(data []byte) error {
 	if err := checkEntry(data); err != nil {
 		return err
 	}
+	name := commandName(data)
+	waypoint.Reach("raft: received", name)
 	applied := g.raft.Apply(data, rpcTimeout)
 	if err := applied.Error(); err != nil {
 		return err
@@ -86,9 +89,22 @@ func (g *Group) commit(data []byte) error {
 	if err, failed := applied.Response().(error); failed {
 		return err
 	}
+	waypoint.Reach("raft: committed", name)
 	// Followers learn of a commit from the next entry; nobody waits for this one.
 	g.raft.Barrier(time.Millisecond)
 	return g.configure()
+}
+
+// commandName is an entry's kind and, if it advances something, to what.
+func commandName(data []byte) string {
+	var e struct {
+		Kind string
+		Body struct{ To any }
+	}
+	if _ = json.Unmarshal(data, &e); e.Body.To == nil { // checkEntry has read it
+		return e.Kind
+	}
+	return fmt.Sprint(e.Kind, " to ", e.Body.To)
 }
 
 func checkEntry(data []byte) error {
@@ -138,10 +154,13 @@ func (g *Group) configure() error {
 		case m.State == Removed && m.ID == g.self:
 			return errors.Join(g.raft.LeadershipTransfer().Error(), raft.ErrNotLeader)
 		case m.State == Removed && present:
+			waypoint.Reach("raft: removing a server")
 			err = g.raft.RemoveServer(voter.ID, 0, rpcTimeout).Error()
 		case m.State == Active && !votes:
+			waypoint.Reach("raft: adding a voter")
 			err = g.add(m, func() raft.IndexFuture { return g.raft.AddVoter(voter.ID, voter.Address, 0, rpcTimeout) })
 		case m.State != Removed && !present:
+			waypoint.Reach("raft: adding a non-voter")
 			err = g.add(m, func() raft.IndexFuture { return g.raft.AddNonvoter(voter.ID, voter.Address, 0, rpcTimeout) })
 		}
 		if err != nil {

@@ -16,6 +16,7 @@ import (
 	"pgmm/internal/pgdump"
 	"pgmm/internal/preflight"
 	"pgmm/internal/problem"
+	"pgmm/internal/waypoint"
 	tablesync "pgmm/sync"
 )
 
@@ -124,6 +125,7 @@ func (n *node) seekAdmission(ctx context.Context, request admin.JoinRequest, say
 			return nil, err
 		}
 		if self, ok := cluster.admitted(token); ok {
+			waypoint.Reach("join: admitted")
 			return n.enter(ctx, cluster.State, self.ID)
 		}
 		if !sleep(ctx, admitInterval) {

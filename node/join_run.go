@@ -28,6 +28,7 @@ import (
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
+	"pgmm/internal/waypoint"
 	tablesync "pgmm/sync"
 )
 
@@ -118,6 +119,7 @@ func (m *member) runJoin(ctx context.Context, state *consensus.State) error {
 	if _, err := consensus.Submit(ctx, m.group, consensus.AdvanceJoin{Node: m.id, To: consensus.Copied, TableTasks: state.TableTasks}); err != nil {
 		return err
 	}
+	waypoint.Reach("join: waiting for readers")
 	for _, peer := range peers {
 		progress.SetStep(fmt.Sprintf("waiting for %s to read from this node", peer.Name))
 		if err := awaitApplied(ctx, peer.DSN, map[ident.NodeID]ident.LSN{m.id: 1}); err != nil {
@@ -128,6 +130,7 @@ func (m *member) runJoin(ctx context.Context, state *consensus.State) error {
 	if err != nil {
 		return err
 	}
+	waypoint.Reach("join: caught up")
 	if err := join.Refresh(ctx); err != nil {
 		return err
 	}
@@ -154,6 +157,7 @@ func (m *member) copyDatabase(ctx context.Context, join *tablesync.Join, peers [
 	if err := schema.CloseWrites(ctx, m.db, fmt.Sprintf("pgmm node %q is joining its cluster and takes no writes yet", m.cfg.Name)); err != nil {
 		return err
 	}
+	waypoint.Reach("join: making slots")
 	for _, peer := range peers {
 		join.Progress.SetStep(fmt.Sprintf("creating a slot on %s, which waits for the transactions open there", peer.Name))
 		if err := apply.Prepare(ctx, m.linkConfig(peer)); err != nil {
@@ -180,6 +184,7 @@ func (m *member) copyDatabase(ctx context.Context, join *tablesync.Join, peers [
 	if err := ddl.Inherit(ctx, m.db, donor); err != nil {
 		return err
 	}
+	waypoint.Reach("join: taking sequences")
 	return m.takeSequences(ctx, donor)
 }
 
@@ -204,6 +209,7 @@ func (m *member) catchUp(ctx context.Context, peers []consensus.Member) (first m
 	if _, err := consensus.Submit(ctx, m.group, consensus.AdvanceJoin{Node: m.id, To: consensus.CatchingUp}); err != nil {
 		return nil, err
 	}
+	waypoint.Reach("join: catching up")
 	for before := time.Duration(math.MaxInt64); ; {
 		began, barriers := time.Now(), map[ident.NodeID]ident.LSN{}
 		for _, peer := range peers {
@@ -245,6 +251,7 @@ func (m *member) finishJoin(ctx context.Context) error {
 	if planned, err := tablesync.Planned(ctx, m.db); err != nil || !planned {
 		return err
 	}
+	waypoint.Reach("join: opening")
 	if err := schema.OpenWrites(ctx, m.db); err != nil {
 		return err
 	}

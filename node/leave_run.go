@@ -20,6 +20,7 @@ import (
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/schema"
+	"pgmm/internal/waypoint"
 	tablesync "pgmm/sync"
 )
 
@@ -32,6 +33,7 @@ const (
 func (m *member) deliver(ctx context.Context, state *consensus.State) error {
 	peers := state.Peers(m.id)
 	if m.self(state).Join == nil {
+		waypoint.Reach("leave: closing")
 		if err := schema.CloseWrites(ctx, m.db, fmt.Sprintf("pgmm node %q is leaving its cluster and takes no writes meanwhile", m.cfg.Name)); err != nil {
 			return err
 		}
@@ -39,6 +41,7 @@ func (m *member) deliver(ctx context.Context, state *consensus.State) error {
 		if err != nil {
 			return err
 		}
+		waypoint.Reach("leave: delivering")
 		for _, peer := range peers {
 			waiting, cancel := m.while(ctx, func(now *consensus.State) bool {
 				p, _ := now.Member(peer.ID)
@@ -88,6 +91,7 @@ func (m *member) owns(r tablesync.Resource) bool {
 // stepOut stays in raft until the others no longer count on its vote, which is
 // when a command returns. Of two members, the other could not else elect itself.
 func (m *member) stepOut(ctx context.Context) error {
+	waypoint.Reach("leave: stepping out")
 	if _, err := consensus.Submit(ctx, m.group, consensus.Expel{Node: m.id}); err != nil {
 		return err
 	}
@@ -117,6 +121,7 @@ func (m *member) cleanUp(ctx context.Context) error {
 	if m.current.Load() != m {
 		return nil
 	}
+	waypoint.Reach("leave: cleaning up")
 	m.stop()
 	if !m.cfg.Witness {
 		if err := m.uninstall(ctx); err != nil {

@@ -11,6 +11,7 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/ident"
 	"pgmm/internal/journal"
+	"pgmm/internal/waypoint"
 )
 
 // relay does this node's part in every open relay. They run side by side, as one
@@ -59,6 +60,7 @@ func (m *member) relayOne(ctx context.Context, gone consensus.Member) error {
 	if err != nil || position >= furthest {
 		return err
 	}
+	waypoint.Reach("leave: relaying")
 	m.log.Info("taking a removed node's last changes from a peer", "removed", gone.Name, "peer", source.Name)
 	link := ident.Link{Cluster: m.cluster, From: gone.ID, To: m.id}
 	if err := apply.Relay(ctx, apply.RelayConfig{Local: m.cfg.DSN, Survivor: source.DSN, Origin: streamOrigin(link), Node: gone.ID}); err != nil {

@@ -25,7 +25,7 @@ type Progress struct {
 	tables []TableStatus
 }
 
-// NewProgress returns a Progress that also logs its warnings.
+// NewProgress returns a Progress that also logs its steps and warnings.
 func NewProgress(log *slog.Logger) *Progress {
 	return &Progress{log: log, bytes: map[ident.Table]*atomic.Int64{}, warnings: map[string]problem.Problem{}}
 }
@@ -34,6 +34,9 @@ func NewProgress(log *slog.Logger) *Progress {
 func (p *Progress) SetStep(step string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.step != step {
+		p.log.Info(step)
+	}
 	p.step = step
 }
 

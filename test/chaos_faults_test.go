@@ -2,118 +2,220 @@ package test
 
 import (
 	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"pgmm/internal/proc"
 	"pgmm/internal/proxy"
-	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
 )
 
-// A chaosNode is reached by its peers only through proxies: one for raft and
-// the admin API, and one for replication.
-type chaosNode struct {
-	*testcluster.Node
-	links []*proxy.Proxy
-}
-
-func addChaosNode(t *testing.T, c *testcluster.Cluster, options testcluster.NodeOptions) chaosNode {
-	t.Helper()
-	node := chaosNode{Node: c.AddDatabase(t, options)}
-	for _, port := range []int{node.Port(), node.Server.Port} {
-		link, err := proxy.Start(t.Context(), port)
-		testpg.Must(t, err)
-		t.Cleanup(link.Close)
-		node.links = append(node.links, link)
-	}
-	node.Args = []string{"--advertise", node.links[0].Address(), "--journal-retention", "1s"}
-	node.Env = []string{"MM_PEER_DSN=" + node.DSNThrough(node.links[1].Address()).Reveal()}
-	node.Start(t)
-	return node
+// A chaosBlow is one fault's victim and circumstances.
+type chaosBlow struct {
+	t      *testing.T
+	node   *chaosNode
+	others []*chaosNode
+	random *rand.Rand
 }
 
 // A chaosFault breaks something about a node, and returns what mends it.
 type chaosFault struct {
 	name   string
-	inject func(t *testing.T, node chaosNode, all []chaosNode, random *rand.Rand) (mend func())
+	inject func(chaosBlow) (mend func())
+	// suits is nil if the fault can strike any node.
+	suits func(*chaosNode) bool
 }
+
+var (
+	refusal = proxy.Fault{Refuse: true}
+	silence = proxy.Fault{HoldRequests: true, HoldReplies: true}
+)
+
+func onLinux(*chaosNode) bool { return runtime.GOOS == "linux" }
 
 var chaosFaults = []chaosFault{
-	{"kill -9 of mmnode", func(t *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Kill(t)
-		return func() { node.Start(t) }
+	{name: "kill -9 of mmnode", inject: func(b chaosBlow) func() {
+		b.node.Kill(b.t)
+		return func() { b.node.Start(b.t) }
 	}},
-	{"SIGTERM of mmnode", func(t *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Stop(t)
-		return func() { node.Start(t) }
+	{name: "SIGTERM of mmnode", inject: func(b chaosBlow) func() {
+		b.node.Stop(b.t)
+		return func() { b.node.Start(b.t) }
 	}},
-	{"SIGSTOP of mmnode", func(_ *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Process().Signal(syscall.SIGSTOP)
-		return func() { node.Process().Signal(syscall.SIGCONT) }
+	{name: "SIGSTOP of mmnode", inject: func(b chaosBlow) func() {
+		b.node.Process().Signal(syscall.SIGSTOP)
+		return func() { b.node.Process().Signal(syscall.SIGCONT) }
 	}},
-	{"kill -9 of PostgreSQL", func(t *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Server.Kill()
-		return func() { node.StartPostgres(t) }
+	{name: "kill -9 of PostgreSQL", inject: func(b chaosBlow) func() {
+		b.node.Server.Kill()
+		return func() { b.node.StartPostgres(b.t) }
 	}},
-	{"immediate stop of PostgreSQL", func(t *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Server.StopImmediately()
-		return func() { node.StartPostgres(t) }
+	{name: "immediate stop of PostgreSQL", inject: func(b chaosBlow) func() {
+		b.node.Server.StopImmediately()
+		return func() { b.node.StartPostgres(b.t) }
 	}},
-	{"ended backends", func(t *testing.T, node chaosNode, _ []chaosNode, _ *rand.Rand) func() {
-		node.Exec(t, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'pgmm %' AND random() < 0.6")
+	{name: "ended backends", inject: func(b chaosBlow) func() {
+		b.node.Exec(b.t, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'pgmm %' AND random() < 0.6")
 		return func() {}
 	}},
-	{"refused connections", linkFault(proxy.Fault{Refuse: true})},
-	{"silence", linkFault(proxy.Fault{HoldRequests: true, HoldReplies: true})},
-	{"silence on the way in", linkFault(proxy.Fault{HoldRequests: true})},
-	{"silence on the way out", linkFault(proxy.Fault{HoldReplies: true})},
-	{"delay", linkFault(proxy.Fault{Delay: 150 * time.Millisecond})},
-	{"flapping", func(_ *testing.T, node chaosNode, _ []chaosNode, random *rand.Rand) func() {
-		for i := range 10 {
-			setLinks(node.links, proxy.Fault{Refuse: i%2 == 0})
-			time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
+	{name: "full disk", inject: fillDisk, suits: func(n *chaosNode) bool { return n.disk != nil }},
+	{name: "clock step forward", suits: func(n *chaosNode) bool { return n.clock != nil && n.skew < 300*time.Millisecond }, inject: func(b chaosBlow) func() {
+		b.node.stepClock(b.t, 200*time.Millisecond+upTo(b.random, 500*time.Millisecond))
+		return func() {}
+	}},
+	{name: "refused connections", inject: func(b chaosBlow) func() { return impose(b.channels()(b.node), refusal) }},
+	{name: "silence", inject: func(b chaosBlow) func() { return impose(b.channels()(b.node), silence) }},
+	{name: "silence one way", inject: func(b chaosBlow) func() {
+		return impose(b.channels()(b.node), pick(b.random, proxy.Fault{HoldRequests: true}, proxy.Fault{HoldReplies: true}))
+	}},
+	{name: "silence, then a reset", inject: func(b chaosBlow) func() {
+		links := b.channels()(b.node)
+		lift := impose(links, pick(b.random, silence, proxy.Fault{HoldReplies: true}))
+		return func() {
+			for _, link := range links {
+				link.Reset()
+			}
+			lift()
 		}
-		return func() {}
 	}},
-	{"every node cut off", func(_ *testing.T, _ chaosNode, all []chaosNode, random *rand.Rand) func() {
-		var links []*proxy.Proxy
-		for _, node := range all {
+	{name: "delay", inject: func(b chaosBlow) func() {
+		return impose(b.channels()(b.node), proxy.Fault{Delay: 150 * time.Millisecond})
+	}},
+	{name: "node cut off", suits: onLinux, inject: func(b chaosBlow) func() {
+		return partition([]*chaosNode{b.node}, b.others, b.channels(), pick(b.random, refusal, silence))
+	}},
+	{name: "two nodes parted", suits: onLinux, inject: func(b chaosBlow) func() {
+		return partition([]*chaosNode{b.node}, b.others[:1], b.channels(), pick(b.random, refusal, silence))
+	}},
+	{name: "cluster split", suits: onLinux, inject: func(b chaosBlow) func() {
+		return partition([]*chaosNode{b.node, b.others[0]}, b.others[1:], b.channels(), pick(b.random, refusal, silence))
+	}},
+	{name: "flapping", inject: flap},
+	{name: "every node cut off", inject: func(b chaosBlow) func() {
+		links := slices.Clone(b.node.links)
+		for _, node := range b.others {
 			links = append(links, node.links...)
 		}
-		return setLinks(links, []proxy.Fault{{Refuse: true}, {HoldRequests: true, HoldReplies: true}}[random.IntN(2)])
+		return impose(links, pick(b.random, refusal, silence))
 	}},
 }
 
-// linkFault strikes the connections made to a node: raft's, replication's or both.
-func linkFault(fault proxy.Fault) func(*testing.T, chaosNode, []chaosNode, *rand.Rand) func() {
-	return func(_ *testing.T, node chaosNode, _ []chaosNode, random *rand.Rand) func() {
-		return setLinks([][]*proxy.Proxy{node.links[:1], node.links[1:], node.links}[random.IntN(3)], fault)
-	}
+// clockStepBack is not among chaosFaults, as a round has to allow for it.
+var clockStepBack = chaosFault{name: "clock step back", inject: func(b chaosBlow) func() {
+	b.node.stepClock(b.t, -300*time.Millisecond-upTo(b.random, 700*time.Millisecond))
+	return func() {}
+}}
+
+// channels picks raft's connections, replication's or both.
+func (b chaosBlow) channels() func(*chaosNode) []*proxy.Proxy {
+	span := pick(b.random, [2]int{0, 1}, [2]int{1, 2}, [2]int{0, 2})
+	return func(n *chaosNode) []*proxy.Proxy { return n.links[span[0]:span[1]] }
 }
 
-func setLinks(links []*proxy.Proxy, fault proxy.Fault) (mend func()) {
+func impose(links []*proxy.Proxy, fault proxy.Fault) (lift func()) {
+	var lifts []func()
 	for _, link := range links {
-		link.Set(fault)
+		lifts = append(lifts, link.Add(fault))
 	}
-	return func() { setLinks(links, proxy.Fault{}) }
+	return inTurn(lifts)
 }
 
-// strike injects so many faults, up to two at a time, and mends each after up to two seconds.
-func strike(t *testing.T, nodes []chaosNode, random *rand.Rand, count int) {
+func inTurn(acts []func()) func() {
+	return func() {
+		for _, act := range acts {
+			act()
+		}
+	}
+}
+
+// partition strikes the connections between two sides, whichever made them.
+func partition(left, right []*chaosNode, channels func(*chaosNode) []*proxy.Proxy, fault proxy.Fault) (lift func()) {
+	var lifts []func()
+	for _, l := range left {
+		for _, r := range right {
+			for _, way := range [][2]*chaosNode{{l, r}, {r, l}} {
+				fault.From = way[0].Process().PID()
+				lifts = append(lifts, impose(channels(way[1]), fault))
+			}
+		}
+	}
+	return inTurn(lifts)
+}
+
+func flap(b chaosBlow) (mend func()) {
+	var flapping sync.WaitGroup
+	links, stop := b.channels()(b.node), make(chan struct{})
+	flapping.Go(func() {
+		for {
+			lift := impose(links, refusal)
+			time.Sleep(upTo(b.random, 150*time.Millisecond))
+			lift()
+			select {
+			case <-stop:
+				return
+			case <-b.t.Context().Done():
+				return
+			case <-time.After(upTo(b.random, 300*time.Millisecond)):
+			}
+		}
+	})
+	return func() { close(stop); flapping.Wait() }
+}
+
+// fillDisk may end either process. Each is started again, as a service manager would.
+func fillDisk(b chaosBlow) (mend func()) {
+	free := b.node.disk.Fill(b.t)
+	return func() {
+		free()
+		testpg.EventuallyNil(b.t, "PostgreSQL to recover from a full disk", func() error {
+			b.node.StartPostgres(b.t)
+			_, err := b.node.DB.Exec(b.t.Context(), "CHECKPOINT")
+			return err
+		})
+		// It logs the reason before it begins to stop.
+		if log := b.node.Log(b.t); strings.Contains(log[strings.LastIndex(log, "msg=started"):], "cannot write to the raft log") {
+			_ = b.node.AwaitExit(b.t)
+			wantText(b.t, proc.Tail(b.node.LogFile(), 5), "no space left on device")
+			b.node.Start(b.t)
+		}
+	}
+}
+
+// strike injects so many faults, on up to half the nodes at a time. It tells
+// count of each. With stepBack, one of them steps that node's clock back.
+func (c *chaosCluster) strike(t *testing.T, nodes []*chaosNode, random *rand.Rand, faults int, stepBack *chaosNode, count func(name string)) {
 	t.Helper()
-	for count > 0 {
-		var mends []func()
-		for _, victim := range random.Perm(len(nodes))[:min(count, 1+random.IntN(2))] {
-			fault := chaosFaults[random.IntN(len(chaosFaults))]
-			t.Logf("%s node %s: %s", time.Now().UTC().Format("15:04:05.000"), nodes[victim].Name, fault.name)
-			mends = append(mends, fault.inject(t, nodes[victim], nodes, random))
-			count--
+	var mends []func()
+	hit := func(fault chaosFault, victim *chaosNode, order []*chaosNode) {
+		t.Logf("%s node %s: %s", timeOfDay(), victim.Name, fault.name)
+		others := slices.DeleteFunc(slices.Clone(order), func(n *chaosNode) bool { return n == victim })
+		mends = append(mends, fault.inject(chaosBlow{t, victim, others, fork(random)}))
+		count(fault.name)
+		faults--
+	}
+	for stepAt := 1 + random.IntN(faults); faults > 0; mends = nil {
+		order := slices.Clone(nodes)
+		random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+		for _, victim := range order[:1+random.IntN((len(order)+1)/2)] {
+			if faults == stepAt && stepBack != nil {
+				hit(clockStepBack, stepBack, order)
+			}
+			// A step forward could hide the step back from anyone.
+			suitable := slices.DeleteFunc(slices.Clone(chaosFaults), func(f chaosFault) bool {
+				return f.suits != nil && !f.suits(victim) || victim == stepBack && f.name == "clock step forward"
+			})
+			if faults > 0 {
+				hit(pick(random, suitable...), victim, order)
+			}
 		}
-		time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond)
-		for _, mend := range mends {
-			mend()
-		}
-		time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond) // the next may land in the recovery
+		// Some outlast an election, and the five seconds that calls and connects are given.
+		time.Sleep(upTo(random, pick[time.Duration](random, 1, 1, 1, 1, 2, 2, 3, 8)*time.Second))
+		inTurn(mends)()
+		time.Sleep(upTo(random, 1200*time.Millisecond)) // the next may land in the recovery
 	}
 }

@@ -3,6 +3,7 @@
 package localpg
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,7 @@ var cheap = pg.Settings{
 type Options struct {
 	Install  Install     // default: Find
 	Dir      string      // holds data/ and postgres.log, and is used again; default: temporary
+	DataDir  string      // in place of data/ in Dir
 	Port     int         // default: a free one
 	Settings pg.Settings // override ours; ALTER SYSTEM overrides these
 	Env      []string    // added to the server's environment
@@ -149,7 +151,7 @@ func (s *Server) configure() error {
 }
 
 // DataDir is the server's PGDATA.
-func (s *Server) DataDir() string { return filepath.Join(s.Dir, "data") }
+func (s *Server) DataDir() string { return cmp.Or(s.options.DataDir, filepath.Join(s.Dir, "data")) }
 
 // LogFile holds the server's log, across restarts.
 func (s *Server) LogFile() string { return filepath.Join(s.Dir, "postgres.log") }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ type Fault struct {
 	HoldRequests, HoldReplies bool
 	// Refuse closes every connection, old and new.
 	Refuse bool
+	// From, unless 0, spares the connections that this process did not make. It needs Linux.
+	From int
 }
 
 // Proxy listens on a port of its own for one target.
@@ -34,8 +37,10 @@ type Proxy struct {
 	relays   sync.WaitGroup
 
 	mu      sync.Mutex
-	fault   Fault
+	faults  []*Fault
 	changed chan struct{}
+	era     context.Context // of the open connections
+	reset   context.CancelFunc
 }
 
 // Start relays to a port of 127.0.0.1 until Close.
@@ -50,6 +55,7 @@ func Start(ctx context.Context, targetPort int) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{port: port, listener: listener, changed: make(chan struct{})}
+	p.era, p.reset = context.WithCancel(context.Background())
 	p.relays.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -67,17 +73,49 @@ func (p *Proxy) Address() string { return p.port.Address() }
 
 // Set changes the link, also for open connections.
 func (p *Proxy) Set(fault Fault) {
+	p.change(func() { p.faults = []*Fault{&fault} })
+}
+
+// Add puts a fault on top of the link's others, until it is lifted.
+func (p *Proxy) Add(fault Fault) (lift func()) {
+	p.change(func() { p.faults = append(slices.Clone(p.faults), &fault) })
+	return func() {
+		p.change(func() {
+			p.faults = slices.DeleteFunc(slices.Clone(p.faults), func(f *Fault) bool { return f == &fault })
+		})
+	}
+}
+
+// Reset closes the open connections, and so loses what they hold.
+func (p *Proxy) Reset() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.fault = fault
+	p.reset()
+	p.era, p.reset = context.WithCancel(context.Background())
+}
+
+func (p *Proxy) change(edit func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	edit()
 	close(p.changed)
 	p.changed = make(chan struct{})
 }
 
-func (p *Proxy) state() (Fault, <-chan struct{}) {
+// state sums up the faults that touch a connection.
+func (p *Proxy) state(c *caller) (sum Fault, changed <-chan struct{}) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.fault, p.changed
+	faults, changed := p.faults, p.changed
+	p.mu.Unlock()
+	for _, f := range faults {
+		if f.From == 0 || c.is(f.From) {
+			sum.Delay += f.Delay
+			sum.HoldRequests = sum.HoldRequests || f.HoldRequests
+			sum.HoldReplies = sum.HoldReplies || f.HoldReplies
+			sum.Refuse = sum.Refuse || f.Refuse
+		}
+	}
+	return sum, changed
 }
 
 // Close ends all connections.
@@ -89,9 +127,9 @@ func (p *Proxy) Close() {
 }
 
 // await returns once the link's state suits, or false if ctx ends first.
-func (p *Proxy) await(ctx context.Context, suits func(Fault) bool) bool {
+func (p *Proxy) await(ctx context.Context, from *caller, suits func(Fault) bool) bool {
 	for {
-		fault, changed := p.state()
+		fault, changed := p.state(from)
 		if suits(fault) {
 			return true
 		}
@@ -105,7 +143,8 @@ func (p *Proxy) await(ctx context.Context, suits func(Fault) bool) bool {
 
 func (p *Proxy) relay(client net.Conn, targetPort int) {
 	defer client.Close()
-	if fault, _ := p.state(); fault.Refuse {
+	who := &caller{conn: client, known: map[int]bool{}}
+	if fault, _ := p.state(who); fault.Refuse {
 		return
 	}
 	target, err := net.DialTCP("tcp4", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: targetPort})
@@ -113,15 +152,17 @@ func (p *Proxy) relay(client net.Conn, targetPort int) {
 		return
 	}
 	defer target.Close()
-	ctx, end := context.WithCancel(context.Background())
+	p.mu.Lock()
+	ctx, end := context.WithCancel(p.era)
+	p.mu.Unlock()
 	defer end()
-	p.relays.Go(func() { defer end(); p.carry(ctx, client, target, func(f Fault) bool { return !f.HoldRequests }) })
-	p.relays.Go(func() { defer end(); p.carry(ctx, target, client, func(f Fault) bool { return !f.HoldReplies }) })
-	p.await(ctx, func(f Fault) bool { return f.Refuse })
+	p.relays.Go(func() { defer end(); p.carry(ctx, who, client, target, func(f Fault) bool { return !f.HoldRequests }) })
+	p.relays.Go(func() { defer end(); p.carry(ctx, who, target, client, func(f Fault) bool { return !f.HoldReplies }) })
+	p.await(ctx, who, func(f Fault) bool { return f.Refuse })
 }
 
 // carry copies one direction. A held link also holds the news that its end has closed.
-func (p *Proxy) carry(ctx context.Context, from, to net.Conn, open func(Fault) bool) {
+func (p *Proxy) carry(ctx context.Context, who *caller, from, to net.Conn, open func(Fault) bool) {
 	type chunk struct {
 		bytes []byte
 		due   time.Time
@@ -133,7 +174,7 @@ func (p *Proxy) carry(ctx context.Context, from, to net.Conn, open func(Fault) b
 		for last := false; !last; {
 			n, err := from.Read(buffer)
 			last = err != nil
-			fault, _ := p.state()
+			fault, _ := p.state(who)
 			select {
 			case chunks <- chunk{bytes.Clone(buffer[:n]), time.Now().Add(fault.Delay), last}:
 			case <-ctx.Done():
@@ -147,7 +188,7 @@ func (p *Proxy) carry(ctx context.Context, from, to net.Conn, open func(Fault) b
 			return
 		case c := <-chunks:
 			time.Sleep(time.Until(c.due))
-			if !p.await(ctx, open) {
+			if !p.await(ctx, who, open) || ctx.Err() != nil {
 				return
 			}
 			if _, err := to.Write(c.bytes); err != nil || c.last {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"testing"
 	"time"
 
@@ -47,6 +48,16 @@ func TestFaultsReachOpenConnections(t *testing.T) {
 			t.Errorf("%+v: got %v, want silence", hold, err)
 		}
 		p.Set(Fault{})
+		testpg.Must(t, exchange("", testpg.Patience))
+	}
+	if runtime.GOOS == "linux" {
+		p.Set(Fault{Refuse: true, From: os.Getppid()})
+		testpg.Must(t, exchange("x", testpg.Patience))
+		lift := p.Add(Fault{HoldReplies: true, From: os.Getpid()})
+		if err := exchange("x", 50*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("got %v, want silence for this process", err)
+		}
+		lift()
 		testpg.Must(t, exchange("", testpg.Patience))
 	}
 	p.Set(Fault{Refuse: true})

@@ -21,7 +21,7 @@ import (
 // binVariable names a folder of binaries to test in place of a fresh build.
 const binVariable = "PGMM_TEST_BIN"
 
-// Programs builds mmnode and mmctl, once, with the race detector if the tests have it.
+// Programs builds mmnode and mmctl, once, with their waypoints and, if the tests have it, the race detector.
 func Programs(t testing.TB) devcluster.Programs {
 	t.Helper()
 	dir, err := build()
@@ -48,7 +48,7 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	// A lasting folder spares the next run the linking.
 	dir := filepath.Join(root, ".cache", fmt.Sprintf("test-bin-race-%t", underRace()))
-	cmd := exec.CommandContext(ctx, "go", "build", fmt.Sprintf("-race=%t", underRace()), "-o", dir+"/", "./cmd/mmnode", "./cmd/mmctl")
+	cmd := exec.CommandContext(ctx, "go", "build", "-tags=waypoints", fmt.Sprintf("-race=%t", underRace()), "-o", dir+"/", "./cmd/mmnode", "./cmd/mmctl")
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the binaries: %w\n%s", err, out)

@@ -28,6 +28,7 @@ type Cluster struct {
 	Nodes []*Node
 
 	all       []*Node
+	disks     []*Disk
 	secret    string
 	passwords sync.Map // a set, which grows while other goroutines run mmctl
 }
@@ -162,11 +163,17 @@ func (c *Cluster) finish(t testing.TB) {
 		log, _ := os.ReadFile(node.LogFile()) // absent if it never started
 		c.inspect(t, "the log of node "+node.Name, string(log))
 	}
+	keepData := t.Failed() && os.Getenv("PGMM_KEEP_DATA") != ""
+	for _, disk := range c.disks {
+		if err := disk.remove(keepData); err != nil {
+			t.Error(err)
+		}
+	}
 	if !t.Failed() {
 		testpg.Must(t, c.Remove())
 		return
 	}
-	if os.Getenv("PGMM_KEEP_DATA") == "" {
+	if !keepData {
 		testpg.Must(t, c.RemoveData())
 	}
 	t.Logf("logs are kept in %s\n%s", c.Dir, report.String())
