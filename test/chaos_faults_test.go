@@ -186,9 +186,9 @@ func fillDisk(b chaosBlow) (mend func()) {
 	}
 }
 
-// strike injects so many faults, on up to half the nodes at a time. It tells
+// strike injects so many faults, several at a time but never on all nodes. It tells
 // count of each. With stepBack, one of them steps that node's clock back.
-func (c *chaosCluster) strike(t *testing.T, nodes []*chaosNode, random *rand.Rand, faults int, stepBack *chaosNode, count func(name string)) {
+func strike(t *testing.T, clients *chaosClients, nodes []*chaosNode, random *rand.Rand, faults int, stepBack *chaosNode, count func(name string)) {
 	t.Helper()
 	var mends []func()
 	hit := func(fault chaosFault, victim *chaosNode, order []*chaosNode) {
@@ -201,7 +201,9 @@ func (c *chaosCluster) strike(t *testing.T, nodes []*chaosNode, random *rand.Ran
 	for stepAt := 1 + random.IntN(faults); faults > 0; mends = nil {
 		order := slices.Clone(nodes)
 		random.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
-		for _, victim := range order[:1+random.IntN((len(order)+1)/2)] {
+		clients.rush()
+		time.Sleep(upTo(random, 80*time.Millisecond))
+		for _, victim := range order[:1+random.IntN(len(order)-1)] {
 			if faults == stepAt && stepBack != nil {
 				hit(clockStepBack, stepBack, order)
 			}
@@ -214,7 +216,7 @@ func (c *chaosCluster) strike(t *testing.T, nodes []*chaosNode, random *rand.Ran
 			}
 		}
 		// Some outlast an election, and the five seconds that calls and connects are given.
-		time.Sleep(upTo(random, pick[time.Duration](random, 1, 1, 1, 1, 2, 2, 3, 8)*time.Second))
+		time.Sleep(upTo(random, pick[time.Duration](random, 1, 1, 1, 1, 1, 1, 2, 2, 3, 8)*time.Second))
 		inTurn(mends)()
 		time.Sleep(upTo(random, 1200*time.Millisecond)) // the next may land in the recovery
 	}

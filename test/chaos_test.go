@@ -21,7 +21,7 @@ var (
 )
 
 const (
-	faultsPerRound   = 16
+	faultsPerRound   = 21
 	faultsPerCluster = 6 * faultsPerRound
 )
 
@@ -156,14 +156,14 @@ func (c *chaosCluster) round(t *testing.T, random *rand.Rand, plan roundPlan, do
 		}
 	})
 	for _, e := range errands {
-		begin := time.Now().Add(upTo(random, time.Duration(plan.faults)*500*time.Millisecond))
+		begin := time.Now().Add(upTo(random, time.Duration(plan.faults)*300*time.Millisecond))
 		clients.every(time.Second, func(*rand.Rand) {
 			if !e.done && time.Now().After(begin) {
 				_ = e.attempt(t) // it is tried again
 			}
 		})
 	}
-	c.strike(t, victims, random, plan.faults, stepBack, func(fault string) { done.add("fault: "+fault, 1) })
+	strike(t, clients, victims, random, plan.faults, stepBack, func(fault string) { done.add("fault: "+fault, 1) })
 	clients.finish()
 	for _, e := range errands {
 		if !e.done {

@@ -63,6 +63,7 @@ type chaosClients struct {
 	random  *rand.Rand
 	stop    chan struct{}
 	running sync.WaitGroup
+	rushes  []chan struct{}
 	finish  func()
 }
 
@@ -72,10 +73,16 @@ func (c *chaosCluster) startClients(t *testing.T, random *rand.Rand, cancelOrder
 	clients.finish = sync.OnceFunc(func() { close(clients.stop); clients.running.Wait() })
 	for _, node := range c.everyone() {
 		passing := node == c.spare
-		clients.every(250*time.Millisecond, func(r *rand.Rand) { c.book(t, node, r, cancelOrders, passing) })
+		rush := make(chan struct{}, 1)
+		clients.rushes = append(clients.rushes, rush)
+		clients.everyOr(rush, 2500*time.Millisecond, func(r *rand.Rand) {
+			for range 1 + r.IntN(6) {
+				c.book(t, node, r, cancelOrders, passing)
+			}
+		})
 	}
 	for _, node := range c.members {
-		clients.every(800*time.Millisecond, func(*rand.Rand) {
+		clients.every(1200*time.Millisecond, func(*rand.Rand) {
 			var part string
 			if err := node.DB.QueryRow(t.Context(), torn).Scan(&part); part != "" {
 				t.Errorf("%s node %s showed part of a transaction: %s", timeOfDay(), node.Name, part)
@@ -88,16 +95,29 @@ func (c *chaosCluster) startClients(t *testing.T, random *rand.Rand, cancelOrder
 }
 
 // every repeats an action, with pauses of up to the limit.
-func (c *chaosClients) every(limit time.Duration, act func(*rand.Rand)) {
+func (c *chaosClients) every(limit time.Duration, act func(*rand.Rand)) { c.everyOr(nil, limit, act) }
+
+// rush has every node write now, so that a fault meets changes in flight.
+func (c *chaosClients) rush() {
+	for _, rush := range c.rushes {
+		select {
+		case rush <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (c *chaosClients) everyOr(wake <-chan struct{}, limit time.Duration, act func(*rand.Rand)) {
 	random := fork(c.random)
 	c.running.Go(func() {
 		for {
 			select {
 			case <-c.stop:
 				return
+			case <-wake:
 			case <-time.After(upTo(random, limit)):
-				act(random)
 			}
+			act(random)
 		}
 	})
 }
@@ -129,9 +149,7 @@ func (c *chaosCluster) book(t *testing.T, node *chaosNode, random *rand.Rand, ca
 	default:
 		c.history.record(token, outcome{node.Name, unknown})
 	}
-	if passing && slices.Contains([]string{"25006", "42883", "42P01", "42P10"}, pg.Code(err)) {
-		time.Sleep(500 * time.Millisecond) // spares the server's log
-	} else if !bearable(err) {
+	if !bearable(err) && (!passing || !slices.Contains([]string{"25006", "42883", "42P01", "42P10"}, pg.Code(err))) {
 		t.Errorf("%s a write on node %s: %v", timeOfDay(), node.Name, err)
 	}
 }
