@@ -92,6 +92,8 @@ func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
 	default:
 		if err = d.row(change.Op(tag), c); d.txn.Size >= partBytes {
 			done = d.cut()
+			// A slab shared with the next part would keep this one's rows alive.
+			d.changes = make([]change.Change, 0, len(done.Changes)+slabChanges)
 			d.txn = &change.Txn{Commit: done.Commit, CommittedAt: done.CommittedAt, XID: done.XID, Part: done.Part + 1}
 		}
 	}

@@ -9,12 +9,18 @@ import (
 
 const (
 	paceBuffer = 1 << 20
-	pacePause  = 2 * time.Millisecond
+	pacePause  = 10 * time.Millisecond
+	// nearWindow is the receive buffer that Linux starts with. Asking for it
+	// keeps it from growing; a smaller one drops packets and stalls.
+	nearWindow = 64 << 10
+	// nearRoundTrip is the longest at which that window still passes 100 MB/s.
+	nearRoundTrip = 500 * time.Microsecond
 )
 
 // pacedConn reads a backlog in large pieces. The server sends each message by
-// itself, and a reader that wakes for every one halves the speed of both. A
-// Unix socket's buffer is too small to gain from that.
+// itself, which to a near peer costs more than decoding it, unless our window
+// is full: then its kernel joins them. A far peer's does so anyway, and a Unix
+// socket's buffer is too small to gain from this.
 type pacedConn struct {
 	net.Conn
 	socket syscall.RawConn
@@ -33,7 +39,11 @@ func pace(conn net.Conn, behind *atomic.Bool) net.Conn {
 	if err != nil {
 		return conn
 	}
-	return &pacedConn{Conn: conn, socket: socket, behind: behind, buffer: make([]byte, paceBuffer)}
+	c := &pacedConn{Conn: conn, socket: socket, behind: behind, buffer: make([]byte, paceBuffer)}
+	if trip, known := roundTrip(socket); known && trip < nearRoundTrip {
+		c.set(syscall.SO_RCVBUF, nearWindow)
+	}
+	return c
 }
 
 func (c *pacedConn) Read(p []byte) (int, error) {
@@ -45,7 +55,7 @@ func (c *pacedConn) Read(p []byte) (int, error) {
 		if n == 0 {
 			return 0, err
 		}
-		c.unread, c.short = c.buffer[:n], n < paceBuffer/4
+		c.unread, c.short = c.buffer[:n], n < nearWindow/4
 	}
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
@@ -54,13 +64,13 @@ func (c *pacedConn) Read(p []byte) (int, error) {
 
 // pause lets data gather. The low-water mark keeps each packet from waking Go's poller meanwhile.
 func (c *pacedConn) pause() {
-	c.setLowWater(paceBuffer)
+	c.set(syscall.SO_RCVLOWAT, paceBuffer)
 	time.Sleep(pacePause)
-	c.setLowWater(1)
+	c.set(syscall.SO_RCVLOWAT, 1)
 }
 
-func (c *pacedConn) setLowWater(bytes int) {
+func (c *pacedConn) set(option, bytes int) {
 	_ = c.socket.Control(func(fd uintptr) { // a failure costs only speed
-		_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, bytes)
+		_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, option, bytes)
 	})
 }
