@@ -107,7 +107,7 @@ func (r *rig) build(ctx context.Context) error {
 		if err := r.addNode(ctx); err != nil {
 			return err
 		}
-		const marks = "CREATE TABLE marks (node int, n int, PRIMARY KEY (node, n));"
+		const marks = "CREATE EXTENSION pg_prewarm; CREATE TABLE marks (node int, n int, PRIMARY KEY (node, n));"
 		var err error
 		if i == 0 || r.kind != pgmm && !r.copied {
 			err = r.exec(ctx, i, marks+r.setup, "VACUUM (FREEZE, ANALYZE)")
@@ -124,8 +124,9 @@ func (r *rig) build(ctx context.Context) error {
 	if err := r.connect(ctx, r); err != nil {
 		return err
 	}
-	// Joined nodes get the same start as those that were loaded.
-	return errors.Join(r.everywhere(ctx, "VACUUM (FREEZE, ANALYZE)"), r.settle(ctx))
+	// Joined nodes get the same start as those that were loaded: frozen rows, in shared buffers.
+	const warm = "SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+	return errors.Join(r.everywhere(ctx, "VACUUM (FREEZE, ANALYZE)"), r.everywhere(ctx, warm), r.settle(ctx))
 }
 
 func (r *rig) addNode(ctx context.Context) error {
