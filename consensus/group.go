@@ -93,7 +93,7 @@ func raftConfig(self ident.NodeID, logger hclog.Logger) *raft.Config {
 	cfg.HeartbeatTimeout = electionTimeout + time.Millisecond // see campaignNow
 	cfg.ElectionTimeout = cfg.HeartbeatTimeout
 	cfg.LeaderLeaseTimeout = electionTimeout
-	cfg.CommitTimeout = 250 * time.Millisecond
+	cfg.CommitTimeout = time.Second // an idle cluster wakes for it; see commit for how followers learn sooner
 	cfg.SnapshotInterval = 30 * time.Second
 	cfg.SnapshotThreshold, cfg.TrailingLogs = keptEntries, keptEntries
 	cfg.ShutdownOnRemove = false

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maintainInterval = 500 * time.Millisecond
+	maintainInterval = time.Second
 	maxCommandBytes  = 8 << 20
 )
 
