@@ -53,6 +53,7 @@ func (h *Holder) Drain(ctx context.Context, self ident.NodeID, links Links, requ
 	}
 	if err == nil && len(request.LeadsOf) > 0 {
 		reply.Leads, err = h.recentLeads(ctx, request.LeadsOf)
+		warm(ctx, h.pool, len(request.LeadsOf)+min(len(reply.Leads), sparePlugs))
 	}
 	return reply, err
 }

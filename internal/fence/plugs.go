@@ -22,6 +22,8 @@ const (
 	plugLife = 30 * time.Second
 	// lockMomentMS is how long an anchor waits for its lock, and a nudge for writers.
 	lockMomentMS = 4
+	// warmPatience keeps a node's answer well within answerPatience.
+	warmPatience = 500 * time.Millisecond
 )
 
 // plugs are the connections that make one fence's writers wait.
@@ -46,6 +48,24 @@ func newPlugs(ctx context.Context, pool *pgxpool.Pool) (*plugs, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// warm makes the connections for so many plugs, and has each load what it will
+// need, while no writer waits for that yet. A failure costs only time.
+func warm(ctx context.Context, pool *pgxpool.Pool, plugs int) {
+	wanted := 2*min(plugs, maxPlugs) + 2
+	if int(pool.Stat().TotalConns()) >= wanted {
+		return
+	}
+	for began := time.Now(); wanted > 0 && time.Since(began) < warmPatience; wanted-- {
+		conn, err := pool.Acquire(ctx)
+		if err != nil {
+			return
+		}
+		defer conn.Release()
+		_, _ = conn.Exec(ctx, `SELECT mm_private.wait_for('SELECT mm_private.name_of(''mm.held''::regclass)', 1), mm_private.anchor('0')`)
+		_, _ = conn.Exec(ctx, lockersSQL, []uint32{}, []uint32{}, 0)
+	}
 }
 
 // add plugs a table if it can. It cannot when connections are short, or when
