@@ -55,7 +55,8 @@ type applier struct {
 	failedAt     ident.LSN
 	failingSince time.Time
 	flushedAt    time.Time
-	large        *Tx // open between the parts of a large transaction
+	contended    bool // as the last commit was
+	large        *Tx  // open between the parts of a large transaction
 }
 
 // apply commits whole transactions, or takes the next part of a large one.
@@ -170,7 +171,7 @@ func (a *applier) commit(ctx context.Context, tx *Tx, batch []*change.Txn) error
 	if err := tx.Commit(ctx); err != nil {
 		return err
 	}
-	if !tx.lazy {
+	if a.contended = tx.contended; !tx.lazy {
 		a.flushedAt = time.Now()
 	}
 	if a.most = 2 * a.most; a.most > 1<<20 {

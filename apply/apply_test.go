@@ -203,3 +203,36 @@ func TestSlotThatWasMadeAgainStopsTheLink(t *testing.T) {
 		return p != nil && strings.Contains(p.What, "made again")
 	})
 }
+
+func TestNeighbouringTombstonesEachKeepTheirKey(t *testing.T) {
+	r := newRig(t, 3, `CREATE TABLE numbers (id int PRIMARY KEY); CREATE TABLE words (id text PRIMARY KEY)`)
+	const rows = `
+		INSERT INTO numbers SELECT generate_series(-20, 320);
+		INSERT INTO words SELECT a || b FROM unnest('{"",x,"a b",ü}'::text[]) a, unnest('{1,2,01,02,"\"",é1,1é,1è,",",",,"}'::text[]) b;`
+	r.exec(2, rows)
+	r.exec(0, rows)
+	r.deliver(0, 1)
+	r.exec(0, `DELETE FROM numbers WHERE id % 50 <> 7; DELETE FROM words WHERE id NOT LIKE '%02'`)
+	r.exec(0, `DELETE FROM numbers WHERE id = 57`)
+	r.deliver(0, 1)
+	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) < 15 FROM mm.tombstones WHERE rel = 'numbers'::regclass`, "t")
+
+	// These are earlier than the deletes. Then come some that no tombstone names.
+	r.deliver(2, 1)
+	r.exec(2, `INSERT INTO numbers VALUES (321); INSERT INTO words VALUES ('x03')`)
+	r.settle()
+	r.wantEverywhere(`SELECT id FROM numbers ORDER BY 1`, "7", "107", "157", "207", "257", "307", "321")
+	r.wantEverywhere(`SELECT id FROM words ORDER BY id COLLATE "C"`, "02", "a b02", "x02", "x03", "ü02")
+}
+
+func TestKeysThatBeginAlikeStayApart(t *testing.T) {
+	r := newRig(t, 2, `CREATE TABLE long (id text PRIMARY KEY, n int); CREATE TABLE pair (a int, b int, n int, PRIMARY KEY (a, b))`)
+	r.exec(0, `INSERT INTO long SELECT repeat('k', width) || i, 0 FROM unnest('{6,7,254,300}'::int[]) width, generate_series(8, 11) i;
+		INSERT INTO pair SELECT a, b, 0 FROM generate_series(1, 3) a, generate_series(9, 11) b`)
+	for range 2 {
+		r.execOnEach(0, []string{"long", "pair"}, `UPDATE $t SET n = n + 1; UPDATE $t SET n = n * 3`)
+		r.deliver(0, 1)
+		r.wantEqual("long", "pair")
+	}
+	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*), min(n), max(n) FROM long`, "16|12|12")
+}

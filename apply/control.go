@@ -38,6 +38,11 @@ func isPulse(c *change.Change) bool {
 	return kind == kindHeartbeat || kind == kindBarrier
 }
 
+// isAwaited reports whether someone is likely to be waiting for a transaction.
+func isAwaited(txn *change.Txn) bool {
+	return standsAlone(txn) || hasMessage([]*change.Txn{txn}, func(kind string) bool { return kind == kindBarrier })
+}
+
 func hasMessage(txns []*change.Txn, is func(kind string) bool) bool {
 	for _, txn := range txns {
 		for i := range txn.Changes {

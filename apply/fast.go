@@ -31,9 +31,11 @@ func (tx *Tx) writeFast(ctx context.Context, t *table, keys []*keyed) (inserts, 
 		k.outcome.Row, k.outcome.Version = k.last().New, k.last().Version
 		if len(t.Counters) > 0 {
 			// Applied to no row, the steps leave their sum in each counter.
-			if k.outcome, err = (conflict.Rules{Counters: t.Counters}).Resolve(conflict.State{}, k.steps); err != nil {
+			summed, err := conflict.Rules{Counters: t.Counters}.Resolve(conflict.State{}, k.steps)
+			if err != nil {
 				return nil, nil, err
 			}
+			k.outcome = conflict.Side{Version: summed.Version, Row: summed.Row}
 		}
 		switch old, row := k.first().Old, k.outcome.Row; {
 		case old == nil && row != nil && hopeful:
@@ -69,7 +71,6 @@ func (tx *Tx) writeFast(ctx context.Context, t *table, keys []*keyed) (inserts, 
 // the author saw and has a lesser version. The others are added to rest.
 //
 // The guard is in the WHERE clause, so it is checked again after a lock wait.
-// Going by ctid leaves the planner no join to get wrong.
 func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, head func(*params) string) (done, _ []*keyed, err error) {
 	if len(keys) == 0 {
 		return nil, rest, nil
@@ -77,10 +78,8 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, hea
 	p := tx.newParams(len(keys))
 	olds := mapped(keys, func(k *keyed) change.Row { return k.first().Old })
 	compared := slices.DeleteFunc(slices.Clone(t.All), func(c int) bool { return t.Columns[c].Counter })
-	verb, match, old, lesser := head(p), p.keyMatch(t.Table, "k", olds), p.literals(olds, compared), tx.lesserSQL(t, p)
-	sql := fmt.Sprintf(`%s (SELECT s.*, (SELECT k.ctid FROM ONLY %s k WHERE %s) AS place FROM %s OFFSET 0) s
-		WHERE t.ctid = s.place AND %s AND %s = %s RETURNING s.i::pg_catalog.text`,
-		verb, t.Name.SQL(), match, p.source(), lesser, rowText(t.Table, compared), old)
+	verb, old, lesser := head(p), p.literals(olds, compared), tx.lesserSQL(t, p)
+	sql := fmt.Sprintf("%s %s AND %s AND %s = %s RETURNING s.i::pg_catalog.text", verb, p.keyJoin(t.Table, olds), lesser, rowText(t.Table, compared), old)
 	passed := make([]bool, len(keys))
 	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
 		i, err := rowNumber(values[0], p)
@@ -94,7 +93,7 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, hea
 		if passed[i] {
 			done = append(done, k)
 		} else {
-			rest = append(rest, k)
+			rest, tx.contended = append(rest, k), true
 		}
 	}
 	return done, rest, nil

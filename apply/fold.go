@@ -1,8 +1,10 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,9 +19,11 @@ type keyed struct {
 	// hash is the key's in mm.tombstones, where only PostgreSQL can compute it.
 	hash int64
 
-	found   *stored
-	before  conflict.State
-	outcome conflict.Outcome
+	// found is the row that it has here, if that was read, and tombstone its greatest.
+	found     *stored
+	tombstone conflict.Version
+	// outcome is the row to write, or for a delete just the version.
+	outcome conflict.Side
 }
 
 func (k *keyed) first() *conflict.Step { return &k.steps[0] }
@@ -65,42 +69,75 @@ func splitKeyChanges(t *table, steps []conflict.Step) []conflict.Step {
 	return split
 }
 
-// fold groups steps by key, keeping each key's in order.
+// fold groups steps by key, keeping each key's in order. The keys come sorted,
+// which spares the server most of its cache misses, unless their order can show:
+// to a trigger, or when a unique value passes from one row to another.
 func (tx *Tx) fold(ctx context.Context, t *table, steps []conflict.Step) ([]*keyed, error) {
 	steps = splitKeyChanges(t, steps)
 	var classes []keyClass
-	if t.KeyKind != catalog.ExactKey {
+	places := make([]place, len(steps))
+	tie := func(int, int) int { return 0 }
+	if t.KeyKind == catalog.ExactKey {
+		compare := func(a, b int) int { return keyOf(&steps[a]).CompareIn(keyOf(&steps[b]), t.Key) }
+		for i := range steps {
+			rank, whole := change.Abbreviate(keyOf(&steps[i])[t.Key[0]])
+			if places[i] = (place{rank: rank, step: i}); !whole || len(t.Key) > 1 {
+				tie = compare
+			}
+		}
+	} else {
 		var err error
 		if classes, err = tx.classify(ctx, t, mapped(steps, func(s conflict.Step) change.Row { return keyOf(&s) })); err != nil {
 			return nil, err
 		}
+		for i, class := range classes {
+			places[i] = place{rank: class.rank, step: i}
+		}
 	}
-	slab, keys := make([]keyed, 0, len(steps)), make([]*keyed, 0, len(steps))
-	byKey := make(map[string]*keyed, len(steps))
-	for i := range steps {
-		next := keyed{steps: steps[i : i+1 : i+1]}
-		switch {
-		case classes != nil:
-			tx.scratch, next.hash = append(tx.scratch[:0], classes[i].rank...), classes[i].hash
-		case len(t.Key) == 1:
-			tx.scratch = append(tx.scratch[:0], keyOf(&steps[i])[t.Key[0]]...)
-		default:
-			tx.scratch = keyOf(&steps[i]).AppendLiteral(tx.scratch[:0], t.Key)
+
+	runs := group(places, tie)
+	if !t.Direct || len(t.Constraints) > 0 {
+		slices.SortFunc(runs, func(a, b []place) int { return a[0].step - b[0].step })
+	}
+	slab, keys := make([]keyed, len(runs)), make([]*keyed, len(runs))
+	for i, run := range runs {
+		k, first := &slab[i], run[0].step
+		if keys[i], k.steps = k, steps[first:first+1:first+1]; len(run) > 1 {
+			k.steps = mapped(run, func(p place) conflict.Step { return steps[p.step] })
 		}
-		if k := byKey[string(tx.scratch)]; k != nil {
-			k.steps = append(k.steps, steps[i])
-			continue
+		if classes != nil {
+			k.hash = classes[first].hash
 		}
-		slab = append(slab, next)
-		keys = append(keys, &slab[len(slab)-1])
-		byKey[string(tx.scratch)] = &slab[len(slab)-1]
 	}
 	return keys, nil
 }
 
+// place stands for a step in sorting. Equal keys have equal ranks.
+type place struct {
+	rank uint64
+	step int
+}
+
+// group sorts places and returns the runs of equal keys. tie compares the keys of two steps of equal rank.
+func group(places []place, tie func(a, b int) int) [][]place {
+	slices.SortFunc(places, func(a, b place) int {
+		if a.rank != b.rank {
+			return cmp.Compare(a.rank, b.rank)
+		}
+		return cmp.Or(tie(a.step, b.step), a.step-b.step)
+	})
+	runs, start := make([][]place, 0, len(places)), 0
+	for i, p := range places {
+		if i+1 == len(places) || p.rank != places[i+1].rank || tie(p.step, places[i+1].step) != 0 {
+			runs, start = append(runs, places[start:i+1]), i+1
+		}
+	}
+	return runs
+}
+
 // keyClass has the same rank for the keys of one call that PostgreSQL finds equal.
 type keyClass struct {
-	rank string
+	rank uint64
 	hash int64
 }
 
@@ -118,7 +155,9 @@ func (tx *Tx) classify(ctx context.Context, t *table, rows []change.Row) ([]keyC
 	return classes, tx.run(ctx, t.Table, statement{sql, 3}, p, func(values [][]byte) error {
 		i, err := rowNumber(values[0], p)
 		if err == nil {
-			classes[i].rank = string(values[1])
+			classes[i].rank, err = strconv.ParseUint(string(values[1]), 10, 64)
+		}
+		if err == nil {
 			classes[i].hash, err = strconv.ParseInt(string(values[2]), 10, 64)
 		}
 		return err

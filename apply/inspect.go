@@ -112,7 +112,7 @@ func (tx *Tx) readHoldings(ctx context.Context, t *table, keys []change.Row, loc
 	}
 	graves, err := tx.readTombstones(ctx, t, mapped(holdings, func(h *holding) *keyed { return h.key }))
 	for _, h := range holdings {
-		h.key.before.Tombstone = graves.keys[h.key]
+		h.key.tombstone = graves.keys[h.key]
 		if h.Copies > 0 {
 			h.Version, h.Certainty = h.rows[0].version, h.rows[0].certainty()
 		} else if buried := greater(graves.keys[h.key], graves.truncated); buried.At != 0 {

@@ -121,10 +121,14 @@ func (k *Keeper) beat(ctx context.Context, tx pgx.Tx, clock *probe) error {
 // send puts all that is unsent into the stream, and then one message.
 func send(ctx context.Context, tx pgx.Tx, kind string, payload any) error {
 	batch := &pgx.Batch{}
+	queueMessage(batch, kind, payload)
+	return tx.SendBatch(ctx, batch).Close()
+}
+
+func queueMessage(batch *pgx.Batch, kind string, payload any) {
 	batch.Queue(`WITH unsent AS (DELETE FROM mm.unsent RETURNING *) INSERT INTO mm.outbox SELECT kind, payload FROM unsent ORDER BY id`)
 	batch.Queue(`INSERT INTO mm.outbox VALUES ($1, $2)`, kind, payload)
 	batch.Queue(`DELETE FROM mm.outbox WHERE ctid = ANY (ARRAY(SELECT ctid FROM mm.outbox FOR UPDATE SKIP LOCKED))`)
-	return tx.SendBatch(ctx, batch).Close()
 }
 
 // Barrier sends this node's consequences so far and returns a position. A link
@@ -141,16 +145,17 @@ func (k *Keeper) Barrier(ctx context.Context) (ident.LSN, error) {
 // Barrier is Keeper.Barrier on a connection without an origin that the caller has at hand.
 func Barrier(ctx context.Context, conn pg.DB) (position ident.LSN, err error) {
 	// The position is read between two commits: it lies behind the first, and
-	// the second carries every link past it.
-	for range 2 {
-		if err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-			if err := tx.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()::text`).Scan(&position); err != nil {
-				return err
-			}
-			return send(ctx, tx, kindBarrier, struct{}{})
-		}); err != nil {
-			return 0, fmt.Errorf("send a barrier: %w", err)
-		}
+	// the second carries every link past it. One flush sends both.
+	batch := &pgx.Batch{}
+	batch.Queue(`BEGIN`)
+	batch.Queue(`SET LOCAL synchronous_commit = off`)
+	queueMessage(batch, kindBarrier, struct{}{})
+	batch.Queue(`COMMIT AND CHAIN`)
+	batch.Queue(`SELECT pg_current_wal_insert_lsn()::text`).QueryRow(func(row pgx.Row) error { return row.Scan(&position) })
+	queueMessage(batch, kindBarrier, struct{}{})
+	batch.Queue(`COMMIT`)
+	if err := conn.SendBatch(ctx, batch).Close(); err != nil {
+		return 0, fmt.Errorf("send a barrier: %w", err)
 	}
 	return position, nil
 }

@@ -48,7 +48,8 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	if err := tx.readStates(ctx, t, keys); err != nil {
+	truncated, err := tx.readStates(ctx, t, keys)
+	if err != nil {
 		return nil, err
 	}
 	settled, err := tx.Settled(ctx)
@@ -58,37 +59,45 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 	rules := conflict.Rules{Counters: t.Counters, Settled: settled}
 	seekClashes := tx.effort.care == careful && len(t.Constraints) > 0
 	var removed []*stored
-	var updates, buried []*keyed
+	var updates, conflicted []*keyed
+	var buried []tombstone
 	for _, k := range keys {
-		if k.outcome, err = rules.Resolve(k.before, k.steps); err != nil {
+		before := conflict.State{Tombstone: k.tombstone, Truncated: truncated}
+		if k.found != nil {
+			before.Row, before.Version = k.found.row, k.found.version
+		}
+		after, err := rules.Resolve(before, k.steps)
+		if err != nil {
 			return nil, err
 		}
-		for _, loss := range k.outcome.Losses {
+		for _, loss := range after.Losses {
 			tx.logLoss(t.Table, loss)
 		}
-		switch row := k.outcome.Row; {
-		case row == nil && k.outcome.Tombstone != k.before.Tombstone:
-			buried = append(buried, k)
-		case row == nil || !k.outcome.Changed:
+		if len(after.Losses) > 0 {
+			conflicted = append(conflicted, k)
+		}
+		k.outcome = conflict.Side{Version: after.Version, Row: after.Row}
+		switch row := after.Row; {
+		case row == nil && after.Tombstone != before.Tombstone:
+			buried = append(buried, tombstone{key: k.key(), hash: k.hash, version: after.Tombstone, unswept: k.found == nil})
+		case row == nil || !after.Changed:
 		case k.found != nil && t.canUpdate(k.found.row, row, seekClashes):
 			updates = append(updates, k)
 			continue
 		default:
 			inserts = append(inserts, k)
 		}
-		if k.found != nil && k.outcome.Changed {
+		if k.found != nil && after.Changed {
 			removed = append(removed, k.found)
 		}
 	}
-	if err := tx.doubtWinners(ctx, t, keys); err != nil {
+	if err := tx.doubtWinners(ctx, t, conflicted); err != nil {
 		return nil, err
 	}
 	if err := tx.remove(ctx, t.Table, removed); err != nil {
 		return nil, err
 	}
-	if err := tx.bury(ctx, t, mapped(buried, func(k *keyed) tombstone {
-		return tombstone{key: k.key(), hash: k.hash, version: k.outcome.Tombstone, unswept: k.found == nil}
-	})); err != nil {
+	if err := tx.bury(ctx, t, buried); err != nil {
 		return nil, err
 	}
 	if err := tx.update(ctx, t, updates); err != nil || !seekClashes {
@@ -109,8 +118,8 @@ func (t *table) canUpdate(from, to change.Row, seekClashes bool) bool {
 }
 
 // readStates locks the keys' rows, and reads tombstones only afterwards, to
-// see those of a delete that it waited for.
-func (tx *Tx) readStates(ctx context.Context, t *table, keys []*keyed) error {
+// see those of a delete that it waited for. It returns the table's last truncation.
+func (tx *Tx) readStates(ctx context.Context, t *table, keys []*keyed) (truncated conflict.Version, err error) {
 	p := tx.newParams(len(keys))
 	match := p.keyMatch(t.Table, "t", mapped(keys, (*keyed).key))
 	sql := fmt.Sprintf("SELECT s.i::pg_catalog.text, r.* FROM %s, LATERAL (SELECT %s FROM ONLY %s t WHERE %s FOR NO KEY UPDATE) r",
@@ -119,26 +128,20 @@ func (tx *Tx) readStates(ctx context.Context, t *table, keys []*keyed) error {
 	if err := tx.readMatches(ctx, t.Table, sql, p, func(i int, row *stored) {
 		keys[i].found, found = row, append(found, row)
 	}); err != nil {
-		return err
+		return truncated, err
 	}
 	if err := tx.date(ctx, t.Table, found); err != nil {
-		return err
+		return truncated, err
 	}
 	// Under a row they matter only to a step that deletes it.
 	open := slices.DeleteFunc(slices.Clone(keys), func(k *keyed) bool {
 		return k.found != nil && !slices.ContainsFunc(k.steps, func(s conflict.Step) bool { return s.New == nil })
 	})
 	graves, err := tx.readTombstones(ctx, t, open)
-	if err != nil {
-		return err
+	for k, version := range graves.keys {
+		k.tombstone = version
 	}
-	for _, k := range keys {
-		k.before = conflict.State{Tombstone: graves.keys[k], Truncated: graves.truncated}
-		if k.found != nil {
-			k.before.Row, k.before.Version = k.found.row, k.found.version
-		}
-	}
-	return nil
+	return graves.truncated, err
 }
 
 // insertKeys inserts the rows that nobody looked for and those that were decided.
@@ -168,7 +171,7 @@ func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed
 		}
 	}
 	for _, k := range decided {
-		if k.found == nil && k.before.Tombstone.Less(graves.keys[k]) {
+		if k.found == nil && k.tombstone.Less(graves.keys[k]) {
 			return errRaced
 		}
 	}

@@ -18,14 +18,14 @@ import (
 
 func (tx *Tx) xidsHaveWrapped() bool { return tx.own>>32 > 0 }
 
-// doubtWinners notes the keys, once decided, whose stored row may have won by a false stamp.
+// doubtWinners notes the keys, of those with a conflict, whose stored row may have won by a false stamp.
 func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
 	if !tx.xidsHaveWrapped() {
 		return nil
 	}
 	doubted := map[ident.NodeID][]change.Row{}
 	for _, k := range keys {
-		if k.found == nil || len(k.outcome.Losses) == 0 {
+		if k.found == nil {
 			continue
 		}
 		if at := slices.IndexFunc(k.steps, func(s conflict.Step) bool {

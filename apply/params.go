@@ -102,6 +102,19 @@ func (p *params) keyMatch(t *catalog.Table, alias string, rows []change.Row) str
 	return strings.Join(terms, " AND ")
 }
 
+// keyJoin adds the keys of rows, and returns the source and a WHERE clause that
+// joins it to t. Call it after the last column. Plain equality would let the
+// planner read all of t for each row, if statistics make t look tiny.
+func (p *params) keyJoin(t *catalog.Table, rows []change.Row) string {
+	if len(t.Key) > 1 {
+		match := p.keyMatch(t, "k", rows)
+		return fmt.Sprintf("(SELECT s.*, (SELECT k.ctid FROM ONLY %s k WHERE %s) AS place FROM %s OFFSET 0) s WHERE t.ctid = s.place", t.Name.SQL(), match, p.source())
+	}
+	column := t.Columns[t.Key[0]]
+	key := p.typed(rows, t.Key[0], column.BaseType) + column.Collation
+	return fmt.Sprintf("%s WHERE t.%s::%s %s ANY (ARRAY[%s])", p.source(), ident.Quote(column.Name), column.BaseType, column.Equals, key)
+}
+
 // source returns the SQL for the rows as a table s, numbered from 0 in s.i.
 // Call it after the last column.
 func (p *params) source() string {

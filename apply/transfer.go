@@ -48,13 +48,13 @@ func (r *Reader) RowsAsWritten(ctx context.Context, t *catalog.Table, each func(
 // Tombstones passes on those of a table with a key, and returns its last truncation.
 func (r *Reader) Tombstones(ctx context.Context, t *catalog.Table, each func([]Versioned) error) (truncated conflict.Version, err error) {
 	var batch []Versioned
-	err = r.eachTombstone(ctx, func(key *string, version conflict.Version) error {
+	err = r.eachTombstone(ctx, func(key []byte, version conflict.Version) error {
 		if key == nil {
 			truncated = greater(truncated, version)
 			return nil
 		}
 		// A key of another shape is from before a schema change, which nothing raced with.
-		if row, err := change.ParseLiteral([]byte(*key), t.Key, len(t.Columns)); err == nil {
+		if row, err := change.ParseLiteral(key, t.Key, len(t.Columns)); err == nil {
 			batch = append(batch, Versioned{Row: row, Deleted: true, Version: version})
 		}
 		if len(batch) < transferRows {
@@ -107,7 +107,7 @@ func (tx *Tx) CopyTombstones(ctx context.Context, donor *Reader, t *catalog.Tabl
 	rows, _ := donor.conn.Query(ctx, `
 		SELECT $2::oid, CASE WHEN $3 THEN 0 ELSE hash END, `+tombstoneColumns+`, unswept FROM mm.tombstones WHERE rel = $1`,
 		t.OID, local.OID, t.KeyKind == catalog.HashedKey)
-	if err := tx.copyIn(ctx, rows, "tombstones", "rel", "hash", "key", "committed_at", "node_id", "unswept"); err != nil {
+	if err := tx.copyIn(ctx, rows, "tombstones", "rel", "hash", "key", "tails", "committed_at", "node_id", "unswept"); err != nil {
 		return err
 	}
 	if t.KeyKind == catalog.NoKey {

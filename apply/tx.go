@@ -22,6 +22,8 @@ type Tx struct {
 	ended bool
 	// lazy lets Commit return before the WAL is flushed.
 	lazy bool
+	// contended means that some row was not as the author had seen it.
+	contended bool
 
 	// author and source say whose transactions apply is given.
 	author ident.NodeID

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,11 @@ import (
 const (
 	firstBackoff = 100 * time.Millisecond
 	lastBackoff  = 2 * time.Second
+
+	// A batch that met other nodes' writes takes many statements, however small it
+	// is, and holds rows that applications want. So the next is left to grow.
+	lingerFactor  = 4
+	longestLinger = 50 * time.Millisecond
 )
 
 // State is what a link is doing.
@@ -144,11 +150,15 @@ func (w *Worker) connectAndStream(ctx context.Context, a *applier) (err error) {
 		if err != nil {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 		}
+		began := time.Now()
 		var stuck *stuckError
 		if err := a.apply(ctx, txns); errors.As(err, &stuck) {
 			return w.diagnose(ctx, a, stuck)
 		} else if err != nil {
 			return err
+		}
+		if a.contended && !slices.ContainsFunc(txns, isAwaited) {
+			stream.Linger(min(lingerFactor*time.Since(began), longestLinger), isAwaited)
 		}
 	}
 }

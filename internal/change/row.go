@@ -2,7 +2,10 @@ package change
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
 )
 
@@ -28,6 +31,28 @@ func (r Row) SameIn(other Row, columns []int) bool {
 	return true
 }
 
+// CompareIn orders rows by the text of the given columns, none of which may be
+// NULL. Shorter text comes first, so that natural numbers keep their order.
+func (r Row) CompareIn(other Row, columns []int) int {
+	for _, c := range columns {
+		if order := cmp.Or(len(r[c])-len(other[c]), bytes.Compare(r[c], other[c])); order != 0 {
+			return order
+		}
+	}
+	return 0
+}
+
+// Abbreviate returns a number that orders values as CompareIn does, or else is equal.
+// If it holds the whole value, no other has it.
+func Abbreviate(value []byte) (rank uint64, whole bool) {
+	if len(value) >= math.MaxUint8 {
+		return math.MaxUint64, false
+	}
+	head := [8]byte{byte(len(value))} //nolint:gosec // checked above
+	whole = copy(head[1:], value) == len(value)
+	return binary.BigEndian.Uint64(head[:]), whole
+}
+
 // AppendLiteral appends the given columns exactly as PostgreSQL prints ROW(...).
 func (r Row) AppendLiteral(dst []byte, columns []int) []byte {
 	dst = append(dst, '(')
@@ -40,22 +65,30 @@ func (r Row) AppendLiteral(dst []byte, columns []int) []byte {
 			dst = append(dst, value...)
 			continue
 		}
-		dst = append(dst, '"')
-		for _, b := range value {
-			if b == '"' || b == '\\' {
-				dst = append(dst, b)
-			}
-			dst = append(dst, b)
-		}
-		dst = append(dst, '"')
+		dst = append(appendDoubled(append(dst, '"'), value), '"')
 	}
 	return append(dst, ')')
 }
 
+// appendDoubled doubles quotes and backslashes.
+func appendDoubled(dst, value []byte) []byte {
+	if bytes.IndexByte(value, '"') < 0 && bytes.IndexByte(value, '\\') < 0 {
+		return append(dst, value...)
+	}
+	for _, b := range value {
+		if b == '"' || b == '\\' {
+			dst = append(dst, b)
+		}
+		dst = append(dst, b)
+	}
+	return dst
+}
+
+var special = [256]bool{'"': true, '\\': true, '(': true, ')': true, ',': true, ' ': true, '\t': true, '\n': true, '\r': true, '\v': true, '\f': true}
+
 func needsQuotes(value []byte) bool {
 	for _, b := range value {
-		switch b {
-		case '"', '\\', '(', ')', ',', ' ', '\t', '\n', '\r', '\v', '\f':
+		if special[b] {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package pgoutput
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"pgmm/internal/change"
@@ -12,6 +13,9 @@ const (
 	batchBytes = 8 << 20
 	queueBytes = 12 << 20
 	txnBytes   = 96
+	// From these sizes on, a larger batch would save little.
+	pressingTxns  = 256
+	pressingBytes = 1 << 20
 )
 
 // queue lets reading run ahead of writing. Whatever gathers while the writer is
@@ -58,6 +62,12 @@ func (q *queue) waitForRoom(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (q *queue) pressing(urgent func(*change.Txn) bool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.txns) >= pressingTxns || q.bytes >= pressingBytes || slices.ContainsFunc(q.txns, urgent)
 }
 
 // take returns whole transactions, or one part of a large one, or nothing.

@@ -105,6 +105,21 @@ func (s *Stream) Next() ([]*change.Txn, error) {
 	}
 }
 
+// Linger lets transactions gather for a while, unless many wait or one is urgent.
+func (s *Stream) Linger(d time.Duration, urgent func(*change.Txn) bool) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	for !s.queue.pressing(urgent) {
+		select {
+		case <-s.queue.added:
+		case <-timer.C:
+			return
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
 // Confirm lets the server forget all before a position.
 func (s *Stream) Confirm(position ident.LSN) {
 	s.confirmed.Store(uint64(position))

@@ -75,7 +75,7 @@ CREATE TABLE mm.cuts (
 
 CREATE TABLE mm.tombstones (
     rel          oid     NOT NULL,
-    -- Equal for equal keys. 0 is read for every key; 1 marks a delete from a bag.
+    -- Equal for equal keys; with tails, the stem_hash. 0 is read for every key; 1 marks a delete from a bag.
     hash         bigint  NOT NULL,
     -- The key, or a bag's whole row, as a literal. NULL stands for the whole table.
     key          text COLLATE "C",
@@ -83,7 +83,10 @@ CREATE TABLE mm.tombstones (
     committed_at timestamptz,
     node_id      integer,
     -- The delete found no row, and may have missed one that was just committing.
-    unswept      boolean NOT NULL DEFAULT false
+    unswept      boolean NOT NULL DEFAULT false,
+    -- Further keys with this version, which differ from key only in the two
+    -- characters before the closing parenthesis: those two of each.
+    tails        text
 );
 CREATE INDEX ON mm.tombstones (rel, hash);
 CREATE INDEX ON mm.tombstones (committed_at) WHERE unswept;

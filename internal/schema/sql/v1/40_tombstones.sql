@@ -7,6 +7,14 @@ SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, YMD' SET IntervalSty
 SET extra_float_digits = 3 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off
 AS 'BEGIN RETURN key::text; END';
 
+-- Exact keys that differ only at the end share a stem. Their hashes lie close
+-- together, so that deleting a range of keys touches few pages of the index.
+CREATE FUNCTION mm_private.stem_hash(key text) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN hashtextextended(left(key, -3) COLLATE "C", 0);
+
+CREATE FUNCTION mm_private.key_hash(key text) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN mm_private.stem_hash(key) # (hashtextextended(key COLLATE "C", 0) & 65535);
+
 CREATE FUNCTION mm_private.refuse_counter_removal(rel regclass) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -53,7 +61,7 @@ BEGIN
         WHEN 'none' THEN 'INSERT INTO mm.tombstones (rel, hash, key) VALUES (TG_RELID, 1, mm_private.key_text(OLD));'
         ELSE format('IF %s THEN INSERT INTO mm.tombstones (rel, hash, key) VALUES (TG_RELID, %s, %s); END IF;', buried,
             CASE t.key_kind
-                WHEN 'exact' THEN format('pg_catalog.hashtextextended(%s COLLATE pg_catalog."C", 0)', key)
+                WHEN 'exact' THEN format('mm_private.key_hash(%s)', key)
                 WHEN 'hashed' THEN format('pg_catalog.hash_record_extended(%s, 0)', old_key)
                 ELSE '0'
             END, key)
