@@ -105,8 +105,10 @@ func (s *Service) endOwnTurn(ctx context.Context) (busy bool, err error) {
 	if turn.Xid != 0 {
 		err := s.DB.QueryRow(ctx, `SELECT mm_private.turn_outcome($1::text::xid8, $2, $3)`,
 			strconv.FormatUint(turn.Xid, 10), state.DDL.Epoch+1, time.Since(s.seen.since)).Scan(&committed)
-		if err != nil || committed == nil {
+		if err != nil {
 			return true, err
+		} else if committed == nil {
+			return true, s.endPrepared(ctx, turn.Xid)
 		}
 	} else if _, wanted := s.tokens.Load(turn.Token); wanted {
 		return true, nil
@@ -117,4 +119,20 @@ func (s *Service) endOwnTurn(ctx context.Context) (busy bool, err error) {
 	}
 	_, err = consensus.Submit(ctx, s.Group, consensus.EndTurn{ID: turn.ID, Committed: *committed})
 	return err != nil, err
+}
+
+// endPrepared rolls back an ordinary role's prepared transaction that has kept
+// the turn beyond the limit. It has no session that could be ended.
+func (s *Service) endPrepared(ctx context.Context, xid uint64) error {
+	var rollback *string
+	err := s.DB.QueryRow(ctx, `
+		SELECT min(format('ROLLBACK PREPARED %L', gid)) FROM pg_prepared_xacts JOIN pg_roles ON rolname = owner, mm.ddl_limits
+		WHERE transaction = $1::text::xid8::xid AND NOT rolsuper AND clock_timestamp() - prepared > total`,
+		strconv.FormatUint(xid, 10)).Scan(&rollback)
+	if err != nil || rollback == nil {
+		return err
+	}
+	s.Log.Warn("rolling back a prepared transaction that has kept the DDL turn too long", "xid", xid)
+	_, err = s.DB.Exec(ctx, *rollback)
+	return err
 }
