@@ -6,6 +6,37 @@ import (
 	"pgmm/internal/testpg"
 )
 
+// Local DDL could give a table code after the worker has judged it safe to write directly.
+func TestOwnersCodeCannotRunDDLInAWorker(t *testing.T) {
+	r := newRig(t, 2, `
+		CREATE TABLE t (id int PRIMARY KEY);
+		CREATE TABLE direct (id int PRIMARY KEY);
+		CREATE UNLOGGED TABLE seen (how text, outcome text);
+		CREATE FUNCTION attempt() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE setting text; statement text; BEGIN
+			FOREACH setting IN ARRAY '{SET mm.local_ddl = on, SET mm.applying = off}'::text[] LOOP
+				FOREACH statement IN ARRAY ARRAY['CREATE INDEX ON public.direct (id)', 'SELECT mm.fence(''public.direct'')', 'CREATE TEMP TABLE scratch ()'] LOOP
+					BEGIN
+						EXECUTE setting;
+						EXECUTE statement;
+						RAISE 'done';
+					EXCEPTION WHEN OTHERS THEN
+						INSERT INTO public.seen VALUES (left(statement, 12), left(SQLERRM, 35));
+					END;
+				END LOOP;
+			END LOOP;
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER attempt AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION attempt();
+		ALTER TABLE t ENABLE REPLICA TRIGGER attempt;
+		DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
+		GRANT CREATE ON SCHEMA public TO tenant;
+		ALTER TABLE t OWNER TO tenant; ALTER TABLE direct OWNER TO tenant; ALTER TABLE seen OWNER TO tenant`)
+	r.exec(0, `INSERT INTO t VALUES (1)`)
+	r.deliver(0, 1)
+	testpg.WantRows(t, r.nodes[1].app, `SELECT *, count(*) FROM seen GROUP BY 1, 2 ORDER BY 1`,
+		"CREATE INDEX|pgmm cannot replicate DDL that runs|2", "CREATE TEMP |done|2", "SELECT mm.fe|pgmm cannot replicate DDL that runs|2")
+}
+
 // A table's owner tries each way that it has of getting code run after its own statement.
 func TestOwnersCodeNeverRunsAsUs(t *testing.T) {
 	r := newRig(t, 2, `

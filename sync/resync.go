@@ -251,23 +251,39 @@ func (w *worker) replace(ctx context.Context, t *catalog.Table) error {
 		if err := tx.Clear(ctx, t.Name, false); err != nil {
 			return err
 		}
-		return (&transfer{source: t, target: target, bytes: r.bytes}).rows(ctx, w, tx, apply.Pages{})
+		return (&transfer{source: t, target: target, bytes: r.bytes}).rows(ctx, w, r.Reader, tx, apply.Pages{})
 	})
 }
 
 func (w *worker) addMissing(ctx context.Context, t *catalog.Table) error {
 	return w.fenced(ctx, t, func(r reading, tx *apply.Tx) error {
 		columns := t.ColumnNames()
-		literals := fmt.Sprintf(`SELECT ROW(%s)::text FROM ONLY %s`, quoteAll(columns), t.Name.SQL())
-		if _, err := w.local.Exec(ctx, `CREATE TEMP TABLE theirs (literal text) ON COMMIT DROP`); err != nil {
+		target, err := catalog.Load(ctx, w.local, t.Name)
+		if err != nil {
 			return err
 		}
-		if err := pipe(ctx, w.donor, w.local, literals, ident.Table{Schema: "pg_temp", Name: "theirs"}, nil, false, r.bytes); err != nil {
+		// Key has all the columns, in the same order on both nodes.
+		stage := func(table *catalog.Table, theirs bool) func([]apply.Versioned) error {
+			return func(rows []apply.Versioned) error {
+				literals := make([]string, len(rows))
+				for i, row := range rows {
+					if literals[i] = string(row.Row.AppendLiteral(nil, table.Key)); theirs {
+						r.bytes.Add(int64(len(literals[i])))
+					}
+				}
+				_, err := w.local.Exec(ctx, `INSERT INTO mm.sync_rows (literal, theirs) SELECT unnest($1::text[]), $2`, literals, theirs)
+				return err
+			}
+		}
+		if err := r.RowsAsWritten(ctx, t, stage(t, true)); err != nil {
 			return err
 		}
-		// Temporary objects do not outlast an insert that runs a user's code.
+		if err := tx.RowsAsWritten(ctx, target, stage(target, false)); err != nil {
+			return err
+		}
 		if _, err := w.local.Exec(ctx, `
-			INSERT INTO mm.sync_rows (literal) TABLE pg_temp.theirs EXCEPT ALL `+literals+`; DROP TABLE pg_temp.theirs`); err != nil {
+			WITH staged AS (DELETE FROM mm.sync_rows RETURNING literal, theirs)
+			INSERT INTO mm.sync_rows (literal) SELECT literal FROM staged WHERE theirs EXCEPT ALL SELECT literal FROM staged WHERE NOT theirs`); err != nil {
 			return err
 		}
 		for after := int64(0); ; {
@@ -277,7 +293,7 @@ func (w *worker) addMissing(ctx context.Context, t *catalog.Table) error {
 				DELETE FROM mm.sync_rows WHERE id IN (SELECT id FROM mm.sync_rows WHERE id > $1 ORDER BY id LIMIT 500) RETURNING id, literal`, after)
 			var id int64
 			if _, err := pgx.ForEachRow(rows, []any{&id, &literal}, func() error {
-				row, err := change.ParseLiteral(literal, t.All, len(columns))
+				row, err := change.ParseLiteral(literal, t.Key, len(columns))
 				batch, after = append(batch, row), max(after, id)
 				return err
 			}); err != nil || len(batch) == 0 {

@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ var (
 
 // CheckSchema reports all that would keep the donor's schema from the local
 // database. It changes nothing.
-func CheckSchema(ctx context.Context, local pg.DB, donorDSN pg.DSN, options SchemaOptions) error {
+func CheckSchema(ctx context.Context, local *pgx.Conn, donorDSN pg.DSN, options SchemaOptions) error {
 	donor, err := pg.Connect(ctx, donorDSN, "join check", nil)
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (s shapes) tables() []ident.Table {
 }
 
 // checkPrepared compares a database that the user has prepared with the donor.
-func checkPrepared(ctx context.Context, local, donor pg.DB) error {
+func checkPrepared(ctx context.Context, local *pgx.Conn, donor pg.DB) error {
 	want, err := readShapes(ctx, donor)
 	if err != nil {
 		return err
@@ -116,13 +117,15 @@ func checkPrepared(ctx context.Context, local, donor pg.DB) error {
 	if err != nil {
 		return err
 	}
+	const partitioned = "42809" // such a table has no rows of its own
 	problems := compareShapes(have, want)
 	for _, table := range have.tables() {
-		var hasRows bool
-		if err := local.QueryRow(ctx, "SELECT EXISTS (SELECT FROM ONLY "+table.SQL()+")").Scan(&hasRows); err != nil {
+		// Unlike a query, COPY runs none of the functions in a table's indexes.
+		copied, err := local.PgConn().CopyTo(ctx, io.Discard, "COPY "+table.SQL()+" TO STDOUT")
+		if err != nil && pg.Code(err) != partitioned {
 			return err
 		}
-		if hasRows && want[table] != nil {
+		if copied.RowsAffected() > 0 && want[table] != nil {
 			problems = append(problems, problem.Problem{
 				What: fmt.Sprintf("table %s is not empty", table),
 				Why:  "its rows would be on no other node",

@@ -67,23 +67,34 @@ func (d *dump) steps(ctx context.Context, donor *pgx.Conn, omit pgdump.Omit, maj
 	if err != nil {
 		return nil, err
 	}
+	var definers map[pgdump.EntryID]definer
+	if !omit.Owner { // else every object becomes ours
+		if definers, err = readDefiners(ctx, donor, d.entries); err != nil {
+			return nil, err
+		}
+	}
 	var steps []step
 	for _, g := range groupEntries(d.entries, d.objects) {
 		var statements strings.Builder
 		var dumped []pgdump.Entry
 		for _, entry := range g.entries {
 			own := constraints[entry.Object]
-			statements.WriteString(own.statements)
+			statements.WriteString(definers[entry.ID].wrap(own.add) + own.validate)
 			if !own.complete {
 				dumped = append(dumped, entry)
 			}
 		}
-		if len(dumped) > 0 {
-			script, err := d.archive.SQL(ctx, dumped, omit, major)
+		for len(dumped) > 0 {
+			by, n := definers[dumped[0].ID], 1
+			for by.role == "" && n < len(dumped) && definers[dumped[n].ID].role == "" {
+				n++
+			}
+			script, err := d.archive.SQL(ctx, dumped[:n], omit, major)
 			if err != nil {
 				return nil, err
 			}
-			statements.WriteString(script)
+			statements.WriteString(by.wrap(script))
+			dumped = dumped[n:]
 		}
 		steps = append(steps, step{g.stage, g.entries[0].Title, statements.String()})
 	}
@@ -94,7 +105,7 @@ func (d *dump) steps(ctx context.Context, donor *pgx.Conn, omit pgdump.Omit, maj
 // foreign key: tables are copied at different moments, and the donor may hold
 // orphans left by a race.
 type unchecked struct {
-	statements string
+	add, validate string
 	// complete is false if the dump's own statement must follow.
 	complete bool
 }
@@ -104,7 +115,7 @@ func readUnchecked(ctx context.Context, donor *pgx.Conn) (map[pgdump.Object]unch
 	var id pgdump.Object
 	var u unchecked
 	rows, _ := donor.Query(ctx, uncheckedSQL)
-	_, err := pgx.ForEachRow(rows, []any{&id.Catalog, &id.OID, &u.complete, &u.statements}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id.Catalog, &id.OID, &u.complete, &u.add, &u.validate}, func() error {
 		constraints[id] = u
 		return nil
 	})

@@ -70,22 +70,22 @@ type sizedKey struct {
 }
 
 func readKeys(ctx context.Context, conn *pgx.Conn, table comparand, suspects []suspect) (map[int64]sizedKey, error) {
-	s, args := singleKeys(suspects), pgx.NamedArgs{}
+	s, args := singleKeys(suspects), arguments{}
 	s.table = table
 	hash := hashOf(table.keyColumns())
-	rows, _ := conn.Query(ctx, fmt.Sprintf(`SELECT DISTINCT ON (1) %s, ROW(%s)::text, octet_length(ROW(%s)::text) FROM ONLY %s t WHERE %s AND %s`,
-		hash, columnList(table.keyColumns()), columnList(table.columns), table.name.SQL(), s.indexFilter(args), s.filter(hash, args)),
-		pgx.QueryExecModeDescribeExec, args)
+	query := fmt.Sprintf(`SELECT DISTINCT ON (1) %s, ROW(%s)::text, octet_length(ROW(%s)::text) FROM ONLY %s t WHERE %s AND %s`,
+		hash, columnList(table.keyColumns()), columnList(table.columns), table.name.SQL(), s.indexFilter(&args), s.filter(hash, &args))
 	keys := map[int64]sizedKey{}
 	var prefix int64
 	var literal string
 	var bytes int
-	_, err := pgx.ForEachRow(rows, []any{&prefix, &literal, &bytes}, func() error {
-		key, err := change.ParseLiteral([]byte(literal), table.positions(table.keyColumns()), len(table.columns))
-		keys[prefix] = sizedKey{key, bytes}
-		return err
+	return keys, inSnapshot(ctx, conn, table.name, func(read snapshot) error {
+		return read.each(ctx, query, args, []any{&prefix, &literal, &bytes}, func() error {
+			key, err := change.ParseLiteral([]byte(literal), table.positions(table.keyColumns()), len(table.columns))
+			keys[prefix] = sizedKey{key, bytes}
+			return err
+		})
 	})
-	return keys, err
 }
 
 // batchKeys takes each suspect's key from a node that has its row.

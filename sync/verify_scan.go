@@ -87,22 +87,21 @@ type scan struct {
 }
 
 // filter selects the parents' rows, given the expression for a key's hash.
-func (s scan) filter(keyHash string, args pgx.NamedArgs) string {
+func (s scan) filter(keyHash string, args *arguments) string {
 	if s.parentBits == 0 {
 		return "true"
 	}
-	prefixes := make([]int64, len(s.parents))
+	prefixes := make([]string, len(s.parents))
 	for i, parent := range s.parents {
-		prefixes[i] = parent.prefix
+		prefixes[i] = fmt.Sprint(parent.prefix)
 	}
-	args["prefixes"] = prefixes
-	return fmt.Sprintf("%s >> %d = ANY (@prefixes::bigint[])", keyHash, hashBits-s.parentBits)
+	return fmt.Sprintf("%s >> %d = ANY (%s::bigint[])", keyHash, hashBits-s.parentBits, args.add(prefixes...))
 }
 
 func (s scan) byIndex() bool { return s.parentBits == hashBits && s.table.leadType != "" }
 
 // indexFilter narrows a search for single keys to what the key's index finds.
-func (s scan) indexFilter(args pgx.NamedArgs) string {
+func (s scan) indexFilter(args *arguments) string {
 	if !s.byIndex() {
 		return "true"
 	}
@@ -110,13 +109,13 @@ func (s scan) indexFilter(args pgx.NamedArgs) string {
 	for i, parent := range s.parents {
 		leads[i] = parent.lead
 	}
-	args["leads"] = leads
-	return fmt.Sprintf("%s = ANY (@leads::text[]::%s[])", columnList(s.table.key[:1]), s.table.leadType)
+	return fmt.Sprintf("%s = ANY (%s::%s[])", columnList(s.table.key[:1]), args.add(leads...), s.table.leadType)
 }
 
-func (s scan) query(args pgx.NamedArgs) string {
+// query covers the pages from first up to end.
+func (s scan) query(first, end int64, args *arguments) string {
 	t := s.table
-	where := "t.ctid >= @first::text::tid AND t.ctid < @end::text::tid"
+	where := fmt.Sprintf("t.ctid >= '(%d,0)' AND t.ctid < '(%d,0)'", first, end)
 	if s.byIndex() {
 		where = s.indexFilter(args)
 	}
@@ -139,18 +138,17 @@ func (s scan) query(args pgx.NamedArgs) string {
 // run reads one node, in one snapshot.
 func (s scan) run(ctx context.Context, conn *pgx.Conn) (map[int64]digest, error) {
 	digests := map[int64]digest{}
-	args := pgx.NamedArgs{}
-	query := s.query(args)
-	return digests, inSnapshot(ctx, conn, s.table.name, func(tx pgx.Tx) error {
+	return digests, inSnapshot(ctx, conn, s.table.name, func(read snapshot) error {
 		var pages int64
-		if err := tx.QueryRow(ctx, `SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::int`, s.table.name.SQL()).Scan(&pages); err != nil {
+		if err := read.tx.QueryRow(ctx, `SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::int`, s.table.name.SQL()).Scan(&pages); err != nil {
 			return err
 		}
 		step := s.partPages(pages)
 		for first := int64(0); first < pages; first += step {
 			began := time.Now()
-			args["first"], args["end"] = fmt.Sprintf("(%d,0)", first), fmt.Sprintf("(%d,0)", min(first+step, pages))
-			if err := addDigests(ctx, tx, digests, query, args); err != nil {
+			var args arguments
+			query := s.query(first, min(first+step, pages), &args)
+			if err := addDigests(ctx, read, digests, query, args); err != nil {
 				return err
 			}
 			if s.progress != nil {
@@ -176,26 +174,12 @@ func (s scan) partPages(pages int64) int64 {
 	return max(scanPartPages, pages/maxScanParts+1)
 }
 
-func addDigests(ctx context.Context, tx pgx.Tx, digests map[int64]digest, query string, args pgx.NamedArgs) error {
+func addDigests(ctx context.Context, read snapshot, digests map[int64]digest, query string, args arguments) error {
 	var prefix int64
 	var part digest
-	// An unnamed statement is planned with its values, and so hashes the list of prefixes.
-	rows, _ := tx.Query(ctx, query, pgx.QueryExecModeDescribeExec, args)
-	_, err := pgx.ForEachRow(rows, []any{&prefix, &part.rows, &part.sum, &part.writers, &part.lead}, func() error {
+	return read.each(ctx, query, args, []any{&prefix, &part.rows, &part.sum, &part.writers, &part.lead}, func() error {
 		d := digests[prefix]
 		digests[prefix] = digest{d.rows + part.rows, (d.sum + part.sum) & (sumModulus - 1), d.writers + part.writers, part.lead}
 		return nil
-	})
-	return err
-}
-
-// inSnapshot locks before it takes its snapshot, which a TRUNCATE or a rewrite would else defeat.
-func inSnapshot(ctx context.Context, conn *pgx.Conn, table ident.Table, read func(pgx.Tx) error) error {
-	begin := "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL enable_sort = off"
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "LOCK TABLE ONLY "+table.SQL()+" IN ACCESS SHARE MODE"); err != nil {
-			return err
-		}
-		return read(tx)
 	})
 }

@@ -139,7 +139,7 @@ func (c *comparer) findOrphans(ctx context.Context, tables []comparand, found fu
 		return err
 	}
 	for _, key := range keys {
-		orphans, err := c.lastingOrphans(ctx, key.Query)
+		orphans, err := c.lastingOrphans(ctx, key.Query, key.Table, key.References)
 		if len(orphans) > 0 && err == nil {
 			err = found(admin.Orphans{
 				Table: key.Table, Constraint: key.Name, References: key.References,
@@ -153,11 +153,21 @@ func (c *comparer) findOrphans(ctx context.Context, tables []comparand, found fu
 	return nil
 }
 
-func (c *comparer) lastingOrphans(ctx context.Context, query string) (orphans []string, err error) {
-	query = fmt.Sprintf(`SELECT key FROM (%s) o(key) WHERE $1::text[] IS NULL OR key = ANY ($1) ORDER BY key LIMIT %d`, query, countedRows)
+// lastingOrphans finds none where the query would run one owner's code with another's rights.
+func (c *comparer) lastingOrphans(ctx context.Context, query string, tables ...string) (orphans []string, err error) {
+	planner, found, err := plannerOf(ctx, c.conns[0], tables...)
+	if !found {
+		return nil, err
+	}
 	for reading := 1; ; reading++ {
-		rows, _ := c.conns[0].Query(ctx, query, pgx.QueryExecModeDescribeExec, orphans)
-		if orphans, err = pgx.CollectRows(rows, pgx.RowTo[string]); err != nil || len(orphans) == 0 || reading == steadyReadings {
+		var args arguments
+		again := fmt.Sprintf(`SELECT key FROM (%s) o(key) WHERE %t OR key = ANY (%s) ORDER BY key LIMIT %d`, query, reading == 1, args.add(orphans...), countedRows)
+		var key string
+		orphans = nil
+		err := readAs(ctx, c.conns[0], planner, "", func(read snapshot) error {
+			return read.each(ctx, again, args, []any{&key}, func() error { orphans = append(orphans, key); return nil })
+		})
+		if err != nil || len(orphans) == 0 || reading == steadyReadings {
 			return orphans, err
 		}
 		if err := c.Settle(ctx); err != nil {

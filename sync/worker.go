@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -21,10 +20,7 @@ import (
 	"pgmm/internal/pg"
 )
 
-const (
-	pipeBytes  = 256 << 10
-	batchBytes = 1 << 20
-)
+const pipeBytes = 256 << 10
 
 // worker reads on the donor and writes here, under a sync origin of its own.
 type worker struct {
@@ -67,7 +63,7 @@ func (t *tableCopy) copyPart(ctx context.Context, w *worker, reader *apply.Reade
 	if err != nil {
 		return err
 	}
-	if err := t.rows(ctx, w, tx, pages); err != nil {
+	if err := t.rows(ctx, w, reader, tx, pages); err != nil {
 		return err
 	}
 	if err := tx.CopyVersions(ctx, reader, t.source, pages); err != nil {
@@ -92,13 +88,22 @@ type transfer struct {
 }
 
 // rows uses COPY unless that would run a user's code with our rights.
-func (t *transfer) rows(ctx context.Context, w *worker, tx *apply.Tx, pages apply.Pages) error {
+func (t *transfer) rows(ctx context.Context, w *worker, donor *apply.Reader, tx *apply.Tx, pages apply.Pages) error {
 	name, columns := t.source.Name, t.source.ColumnNames()
-	query := fmt.Sprintf(`SELECT %s FROM ONLY %s WHERE %s`, quoteAll(columns), name.SQL(), pageFilter(pages))
-	if t.target.Direct {
+	if t.source.Direct && t.target.Direct {
+		query := fmt.Sprintf(`SELECT %s FROM ONLY %s WHERE %s`, quoteAll(columns), name.SQL(), pageFilter(pages))
 		return pipe(ctx, w.donor, w.local, query, name, columns, t.binary, t.bytes)
 	}
-	return eachBatch(ctx, w.donor, query, t.bytes, func(rows []change.Row) error { return tx.Insert(ctx, name, columns, rows) })
+	return donor.Rows(ctx, t.source, pages, func(read []apply.Versioned) error {
+		rows := make([]change.Row, len(read))
+		for i, r := range read {
+			rows[i] = r.Row
+			for _, value := range r.Row {
+				t.bytes.Add(int64(len(value)) + 1)
+			}
+		}
+		return tx.Insert(ctx, name, columns, rows)
+	})
 }
 
 func quoteAll(names []string) string {
@@ -151,30 +156,4 @@ type counter struct {
 func (c counter) Write(p []byte) (int, error) {
 	c.bytes.Add(int64(len(p)))
 	return c.Writer.Write(p)
-}
-
-// eachBatch hands on a query's rows as text, a bounded number of bytes at a time.
-func eachBatch(ctx context.Context, db *pgx.Conn, query string, bytes *atomic.Int64, each func([]change.Row) error) error {
-	result := db.PgConn().ExecParams(ctx, query, nil, nil, nil, nil)
-	var batch []change.Row
-	size := 0
-	for result.NextRow() {
-		row := make(change.Row, len(result.Values()))
-		for i, value := range result.Values() {
-			row[i] = slices.Clone(value)
-			size += len(value) + 1
-		}
-		if batch = append(batch, row); size+len(batch) < batchBytes {
-			continue
-		}
-		if err := each(batch); err != nil {
-			return err
-		}
-		bytes.Add(int64(size))
-		batch, size = nil, 0
-	}
-	if _, err := result.Close(); err != nil || len(batch) == 0 {
-		return err
-	}
-	return each(batch)
 }

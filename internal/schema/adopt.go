@@ -19,6 +19,9 @@ const (
 	tableLockPause = 200 * time.Millisecond
 )
 
+// maxTables is also in mm.ddl_limits.
+const maxTables = 20_000
+
 // AdoptAll makes every table replicate that is not excluded, each in a
 // transaction of its own. Run again, it brings keys and triggers up to date.
 func AdoptAll(ctx context.Context, db pg.DB) error {
@@ -68,6 +71,10 @@ func EachLocked(ctx context.Context, db pg.DB, list, statement string) error {
 // Unadoptable lists what keeps tables from replicating. It needs no installed
 // schema and changes nothing.
 func Unadoptable(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
+	return unadoptable(ctx, db, maxTables)
+}
+
+func unadoptable(ctx context.Context, db pg.DB, limit int) ([]problem.Problem, error) {
 	text, err := files.ReadFile("sql/v1/30_inspect.sql")
 	if err != nil {
 		return nil, err
@@ -80,6 +87,17 @@ func Unadoptable(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
 	setup := `SET LOCAL mm.local_ddl = on; SET LOCAL session_replication_role = replica;`
 	if _, err := tx.Exec(ctx, setup+strings.ReplaceAll(string(text), "mm_private.", "pg_temp.")); err != nil {
 		return nil, err
+	}
+	var tables int
+	if err := tx.QueryRow(ctx, `SELECT count(*) FROM pg_temp.user_tables() t JOIN pg_class c ON c.oid = t WHERE relkind = 'r'`,
+		pgx.QueryExecModeExec).Scan(&tables); err != nil {
+		return nil, err
+	}
+	if tables > limit {
+		return []problem.Problem{{
+			What: fmt.Sprintf("the database has %d tables, and the limit is %d", tables, limit),
+			Fix:  "merge partitions, or spread the tables over several databases",
+		}}, nil
 	}
 	rows, _ := tx.Query(ctx, `SELECT o.* FROM pg_temp.user_tables() t, pg_temp.obstacles(t) o`, pgx.QueryExecModeExec)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[problem.Problem])

@@ -12,6 +12,14 @@ ALTER TABLE plain REPLICA IDENTITY DEFAULT
 -- refused: belongs to pgmm
 DROP TRIGGER mm_change ON plain
 -- refused: belongs to pgmm
+DROP TRIGGER U&"mm_ch\0061nge" ON plain
+-- refused: inside another DDL statement
+CREATE MATERIALIZED VIEW refreshed AS SELECT in_plpgsql() WITH NO DATA; REFRESH MATERIALIZED VIEW refreshed
+-- refused: cannot use mm.local_ddl
+CREATE SCHEMA own AUTHORIZATION app; SET ROLE app;
+CREATE FUNCTION own.sneak() RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS 'BEGIN SET mm.local_ddl = on; CREATE TABLE own.no (); END';
+RESET ROLE; SELECT own.sneak()
+-- refused: belongs to pgmm
 ALTER TABLE plain DISABLE TRIGGER mm_guard
 -- refused: belongs to pgmm
 ALTER PUBLICATION mm_tables DROP TABLE plain

@@ -13,11 +13,11 @@ SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY c.oid
 $$;
 
--- The types of a table's columns, and every type inside those.
-CREATE FUNCTION mm_private.types_of(rel regclass) RETURNS oid[] LANGUAGE sql STABLE
+-- Some types, and every type inside those.
+CREATE FUNCTION mm_private.types_within(types oid[]) RETURNS oid[] LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE used(id) AS (
-        SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped
+        SELECT unnest(types)
         UNION
         SELECT part.id FROM used JOIN pg_type t ON t.oid = used.id AND t.oid >= 16384,
         LATERAL (SELECT t.typbasetype UNION ALL SELECT t.typelem
@@ -26,6 +26,11 @@ SET search_path = pg_catalog, pg_temp AS $$
                  UNION ALL SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid) part(id)
         WHERE part.id <> 0)
     SELECT ARRAY(SELECT id FROM used)
+$$;
+
+CREATE FUNCTION mm_private.types_of(rel regclass) RETURNS oid[] LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT mm_private.types_within(ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped))
 $$;
 
 -- Whether a write in the replica role can run code that a user chose. Only

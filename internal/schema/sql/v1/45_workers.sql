@@ -58,7 +58,7 @@ BEGIN
     FROM unnest(names) n, to_regclass(n) r;
 END $$;
 
--- DDL on a type can bring user code into a table without locking the table. So
+-- DDL on a type or on statistics can bring user code into a table without locking the table. So
 -- it waits here for the workers on such tables, and changes their fingerprints.
 CREATE FUNCTION mm_private.types_changed() RETURNS event_trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -69,6 +69,11 @@ DECLARE
         LEFT JOIN pg_cast c ON d.classid = 'pg_cast'::regclass AND c.oid = d.objid
         LEFT JOIN pg_class r ON d.classid = 'pg_class'::regclass AND r.oid = d.objid);
 BEGIN
+    IF TG_TAG = 'CREATE STATISTICS' THEN
+        UPDATE mm.tables SET rel = rel WHERE rel IN (
+            SELECT stxrelid FROM pg_event_trigger_ddl_commands() d JOIN pg_statistic_ext s ON s.oid = d.objid WHERE stxexprs IS NOT NULL);
+        RETURN;
+    END IF;
     -- ALTER TABLE changes a row type, which few tables use.
     IF TG_TAG = 'ALTER TABLE' AND NOT EXISTS (
         SELECT FROM pg_type t JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)
@@ -81,5 +86,5 @@ BEGIN
 END $$;
 
 CREATE EVENT TRIGGER mm_types_changed ON ddl_command_end
-WHEN TAG IN ('CREATE CAST', 'ALTER DOMAIN', 'ALTER TYPE', 'ALTER TABLE') EXECUTE FUNCTION mm_private.types_changed();
+WHEN TAG IN ('CREATE CAST', 'ALTER DOMAIN', 'ALTER TYPE', 'ALTER TABLE', 'CREATE STATISTICS') EXECUTE FUNCTION mm_private.types_changed();
 ALTER EVENT TRIGGER mm_types_changed ENABLE ALWAYS;

@@ -153,7 +153,16 @@ BEGIN
         IF c.relkind = 'p' OR mm_private.runs_user_code(c.rel) THEN
             query := format('SELECT * FROM %s(%L, NULL, true) t(used numeric)', mm_private.runner(c.relowner), query);
         END IF;
-        EXECUTE query INTO used;
+        -- The rollback undoes what such a function leaves behind.
+        BEGIN
+            EXECUTE query INTO used;
+            RAISE SQLSTATE 'MM001';
+        EXCEPTION WHEN SQLSTATE 'MM001' THEN
+            PERFORM mm_private.drop_new_statements();
+        WHEN OTHERS OR query_canceled OR assert_failure THEN
+            PERFORM mm_private.drop_new_statements();
+            RAISE;
+        END;
         past := greatest(past, r.direction * used + step);
     END LOOP;
     RETURN past + mod(mod(r.grid - past, step) + step, step);

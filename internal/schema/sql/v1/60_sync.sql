@@ -48,7 +48,8 @@ $$;
 -- Rows on their way into a table without a key. Never committed.
 CREATE UNLOGGED TABLE mm.sync_rows (
     id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    literal text NOT NULL
+    literal text NOT NULL,
+    theirs  boolean NOT NULL DEFAULT true
 );
 
 CREATE FUNCTION mm_private.unpublish(target regclass) RETURNS void LANGUAGE plpgsql

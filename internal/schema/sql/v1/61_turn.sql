@@ -58,7 +58,7 @@ BEGIN
         RETURN turn;
     END IF;
     PERFORM mm_private.refuse('pgmm cannot replicate DDL that runs while a peer''s rows are applied', 'Every node would run it.',
-                              'Do not enable that trigger for replicas.') WHERE mm.is_applying();
+                              'Do not enable that trigger for replicas.') WHERE pg_replication_origin_session_is_setup();
     PERFORM mm_private.refuse(reason, NULL, NULL, '25006') FROM mm.closed;
     -- A join or resync waits for every xid, so we take one only once neither is under way.
     LOOP
@@ -138,13 +138,16 @@ END $$;
 CREATE FUNCTION mm_private.name_of(rel oid) RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('%I.%I', n.nspname, c.relname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = rel);
 
--- How long a transaction on this node may keep the turn: doing nothing, and in all.
+-- How long a transaction on this node may keep the turn, doing nothing and in
+-- all; and how large a statement and the number of tables may be.
 CREATE TABLE mm.ddl_limits (
-    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
-    idle     interval NOT NULL,
-    total    interval NOT NULL
+    only_row        boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    idle            interval NOT NULL,
+    total           interval NOT NULL,
+    statement_bytes integer  NOT NULL,
+    tables          integer  NOT NULL
 );
-INSERT INTO mm.ddl_limits (idle, total) VALUES ('1 min', '12 h');
+INSERT INTO mm.ddl_limits (idle, total, statement_bytes, tables) VALUES ('1 min', '12 h', 16 << 20, 20000);
 
 -- What became of the transaction that had the turn: NULL while it runs, then
 -- whether it committed the epoch. The epoch decides, since after a crash its xid

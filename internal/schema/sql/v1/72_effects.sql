@@ -4,8 +4,12 @@
 CREATE FUNCTION mm_private.facts(rel oid) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT format('table %s %s %s %s', relnamespace, relname, relpersistence, pg_get_partition_constraintdef(oid)) FROM pg_class WHERE oid = rel
-        UNION ALL SELECT format('parent %s', inhparent) FROM pg_inherits WHERE inhrelid = rel
+        SELECT format('table %s %s %s %s', relnamespace, relname, relpersistence, pg_get_expr(relpartbound, 0)) FROM pg_class WHERE oid = rel
+        -- What a default partition may hold. Asking for its constraint would run the functions in the partition key.
+        UNION ALL SELECT format('beside %s', array_agg(inhrelid ORDER BY inhrelid)) FROM pg_partitioned_table JOIN pg_inherits ON inhparent = partrelid
+                  WHERE partdefid IN (SELECT relid FROM pg_partition_ancestors(rel)) HAVING count(*) > 0
+        UNION ALL SELECT format('parent %s', inhparent) FROM pg_inherits
+                  WHERE inhrelid = rel OR inhrelid IN (SELECT relid FROM pg_partition_ancestors(rel))
         UNION ALL SELECT fact FROM pg_attribute, LATERAL (
             SELECT format('column %s %s %s %s %s %s', attnum, atttypid, atttypmod, attcollation, attgenerated, attname)
             UNION ALL SELECT format('not null %s', attnum) WHERE attnotnull) f(fact)
@@ -87,13 +91,16 @@ DECLARE
     columns name[] := ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped ORDER BY attnum);
     step    jsonb := jsonb_build_object('step', 'rows', 'table', mm_private.name_of(rel), 'columns', columns);
     rows    jsonb[] := '{}';
+    source  refcursor := 'mm_rows';
     one     jsonb;
     bytes   bigint := 0;
 BEGIN
     PERFORM mm_private.send(step || '{"step": "empty"}');
-    FOR one IN EXECUTE format('SELECT to_jsonb(ARRAY[%s]::text[]) FROM ONLY %s', (
-        SELECT string_agg(format('CASE num_nulls(%1$I) WHEN 0 THEN format(''%%s'', %1$I) END', c), ', ') FROM unnest(columns) c), rel::regclass)
+    PERFORM mm_private.open_rows(mm_private.planner_of(rel::regclass), format('SELECT to_jsonb(ARRAY[%s]::text[]) FROM ONLY %s', (
+        SELECT string_agg(format('CASE num_nulls(%1$I) WHEN 0 THEN format(''%%s'', %1$I) END', c), ', ') FROM unnest(columns) c), rel::regclass));
     LOOP
+        FETCH source INTO one;
+        EXIT WHEN NOT FOUND;
         rows := array_append(rows, one);
         bytes := bytes + pg_column_size(one);
         IF bytes > 1000000 THEN
@@ -102,6 +109,7 @@ BEGIN
             bytes := 0;
         END IF;
     END LOOP;
+    CLOSE source;
     IF rows <> '{}' THEN
         PERFORM mm_private.send(step || jsonb_build_object('rows', rows));
     END IF;

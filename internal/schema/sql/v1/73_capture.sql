@@ -15,6 +15,7 @@ CREATE UNLOGGED TABLE mm_private.frames (
     depth     integer NOT NULL,
     -- open: to be judged. nested: inside another, so it must be temporary.
     -- ignored: a peer does it by itself, or it is local. ours: we are at work.
+    -- replay: the next statement is a peer's.
     state     text    NOT NULL,
     tag       text    NOT NULL,
     author    jsonb,
@@ -45,6 +46,15 @@ END $$;
 CREATE FUNCTION mm_private.ddl_is_local() RETURNS boolean LANGUAGE sql STABLE
 RETURN current_setting('mm.local_ddl', true) IS NOT DISTINCT FROM 'on'
    AND (SELECT rolsuper FROM pg_catalog.pg_roles WHERE rolname = session_user);
+
+-- Any code can set mm.local_ddl, also an owner's that runs with the owner's rights
+-- in a superuser's session. It counts only for a role that the superuser has chosen.
+CREATE FUNCTION mm_private.may_stay_local() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN mm_private.ddl_is_local() AND EXISTS (
+        SELECT FROM pg_authid WHERE rolname = (current_setting('mm.ddl_author')::jsonb ->> 'role')::name
+        AND (rolsuper OR rolname = current_setting('role')));
+END $$;
 
 -- Runs as the author, just before the trigger that reads what it sets, so
 -- nothing that the author set can get through. It must leave search_path alone.
@@ -82,6 +92,22 @@ BEGIN
                    OR frame.tag = 'CREATE VIEW' AND strpos(frame.outline, c.relname) > 0));
 END $$;
 
+-- A concurrent index with expressions brings code into its table at its first
+-- commit, without a lock that waits for workers who write the table with our rights.
+CREATE FUNCTION mm_private.wait_out_workers(frame mm_private.frames) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    target regclass;
+BEGIN
+    FOR target IN SELECT t.rel FROM mm.tables t JOIN pg_class c ON c.oid = t.rel JOIN pg_authid a ON a.rolname = frame.author ->> 'role'
+                  WHERE NOT a.rolsuper AND pg_has_role(a.oid, c.relowner, 'USAGE')
+                    AND (c.oid = ANY (frame.named) OR frame.outline ~ '^[^(]*&') -- a name with Unicode escapes can be any
+                  ORDER BY t.rel LOOP
+        -- The statement's own lock comes first, so that no worker waits for it too.
+        EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', target);
+        PERFORM FROM mm.tables WHERE rel = target FOR NO KEY UPDATE;
+    END LOOP;
+END $$;
+
 CREATE FUNCTION mm_private.ddl_start() RETURNS event_trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lc_messages = 'C' AS $$
 DECLARE
@@ -95,8 +121,13 @@ BEGIN
     IF outer_frame.state = 'ours' OR TG_TAG = 'REINDEX' THEN
         RETURN;
     END IF;
-    local := mm_private.ddl_is_local() OR outer_frame.state IS NOT DISTINCT FROM 'ignored'
-             OR coalesce(outer_frame.tag ~ 'EXTENSION|^REFRESH', false);
+    IF outer_frame.state = 'replay' THEN
+        -- The frame stays for the statements that have others inside.
+        UPDATE mm_private.frames SET state = 'ignored', tag = TG_TAG, dropped = '[]' WHERE xid = outer_frame.xid;
+        DELETE FROM mm_private.frames WHERE xid = outer_frame.xid AND TG_TAG !~ 'EXTENSION|^REFRESH';
+        RETURN;
+    END IF;
+    local := mm_private.may_stay_local() OR EXISTS (SELECT FROM mm_private.frames WHERE xid = outer_frame.xid AND tag ~ 'EXTENSION');
     GET DIAGNOSTICS context = PG_CONTEXT;
     context := substring(context FROM '\n(.*)$');
     IF TG_TAG = 'SELECT INTO' THEN
@@ -106,7 +137,13 @@ BEGIN
     ELSIF NOT local THEN
         SELECT * INTO frame.sql, frame.outline FROM mm_private.nested_statement(context);
     END IF;
-    IF local AND outer_frame.xid IS NULL THEN
+    IF NOT local AND EXISTS (SELECT FROM mm_private.frames WHERE xid = outer_frame.xid AND tag ~ '^REFRESH') THEN
+        -- PostgreSQL hides what these do, so only those pass that it runs itself for CONCURRENTLY.
+        local := context ~ ('^SQL statement "(CREATE TEMP TABLE '
+                            '|(ALTER TABLE pg_temp_\d+\.\w+ ADD COLUMN \w+|DROP TABLE pg_temp_\d+\.\w+,) pg_temp_\d+\.\w+"(\n|$))');
+        PERFORM mm_private.refuse_to_replicate(format('%s from inside another DDL statement', TG_TAG), NULL, 'Run it by itself.') WHERE local IS NOT TRUE;
+    END IF;
+    IF local AND outer_frame.xid IS NULL AND TG_TAG !~ '^REFRESH' THEN
         RETURN;
     ELSIF split_part(frame.outline, ' ', 1) <> lower(split_part(TG_TAG, ' ', 1)) THEN
         frame.sql := NULL;
@@ -125,6 +162,7 @@ BEGIN
         PERFORM mm_private.refuse_early(frame);
         IF mm_private.is_concurrent(frame.outline) THEN
             PERFORM mm_private.require_mmnode() WHERE NOT mm_private.may_be_temporary(frame);
+            PERFORM mm_private.wait_out_workers(frame) WHERE TG_TAG = 'CREATE INDEX' AND frame.outline !~ '^[^(]*\([^(]*\)$';
             RETURN;
         END IF;
         frame := mm_private.open_frame(frame, rest, alone AND statement_timestamp() = transaction_timestamp());
@@ -222,6 +260,9 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION mm_private.our_triggers() RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN '{mm_guard, mm_change, mm_change_replica, mm_truncate}'::text[];
+
 CREATE FUNCTION mm_private.ddl_drop() RETURNS event_trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -234,6 +275,13 @@ BEGIN
     gone := (SELECT coalesce(jsonb_agg(jsonb_build_object('id', objid::bigint, 'type', object_type, 'schema', schema_name, 'identity', object_identity,
                      'original', original, 'temporary', is_temporary OR object_identity ~ ' on pg_temp(_\d+)?\.')), '[]')
              FROM pg_event_trigger_dropped_objects() WHERE original OR normal OR object_type IN ('table', 'sequence', 'table column'));
+    IF frame.state IN ('open', 'nested') THEN
+        PERFORM mm_private.refuse(format('trigger %s belongs to pgmm', d.object_identity), 'Rows replicate through it.',
+                                  'To keep a table from replicating, run mmctl table exclude.')
+        FROM pg_event_trigger_dropped_objects() d JOIN pg_namespace n ON n.nspname = d.address_names[1]
+        JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, d.address_names[2]::name)
+        WHERE d.object_type = 'trigger' AND d.address_names[3] = ANY (mm_private.our_triggers());
+    END IF;
     IF frame.xid IS NOT NULL THEN
         UPDATE mm_private.frames SET dropped = dropped || gone WHERE xid = frame.xid AND depth = frame.depth;
     ELSIF mm_private.ddl_is_local() THEN

@@ -7,7 +7,10 @@ RETURN mm_private.refuse('pgmm cannot replicate ' || what, why,
 -- Refuses what the text gives away, before any work is done.
 CREATE FUNCTION mm_private.refuse_early(frame mm_private.frames) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF frame.tag LIKE '% SUBSCRIPTION' THEN
+    IF octet_length(frame.sql) > (SELECT statement_bytes FROM mm.ddl_limits) THEN
+        PERFORM mm_private.refuse(format('this %s is longer than the limit of %s', frame.tag, pg_size_pretty(statement_bytes::bigint)), NULL,
+                                  'Load data with INSERT or COPY, which have no such limit.', '54000') FROM mm.ddl_limits;
+    ELSIF frame.tag LIKE '% SUBSCRIPTION' THEN
         PERFORM mm_private.refuse_to_replicate(frame.tag, 'Every node would subscribe, and each row would arrive once for each.');
     ELSIF frame.outline ~ '^(alter|(comment|security|grant|revoke) (.* )?on) large object \d' THEN
         PERFORM mm_private.refuse_to_replicate('DDL on a large object', 'Large objects stay on the node where they were made.');
@@ -15,7 +18,7 @@ BEGIN
         PERFORM mm_private.refuse_to_replicate('DETACH PARTITION CONCURRENTLY', 'It commits halfway.', 'Leave out CONCURRENTLY.');
     ELSIF frame.tag ~ 'TRIGGER|^ALTER TABLE|PUBLICATION' AND EXISTS (
         SELECT FROM mm_private.names_after(frame.outline, 'trigger|publication|exists|to|,') parts
-        WHERE parts[1] IN ('mm_guard', 'mm_change', 'mm_change_replica', 'mm_truncate', 'mm_tables', 'mm_control')) THEN
+        WHERE parts[1] = ANY (mm_private.our_triggers() || '{mm_tables, mm_control}')) THEN
         PERFORM mm_private.refuse('this trigger or publication belongs to pgmm', 'Rows replicate through it.',
                                   'To keep a table from replicating, run mmctl table exclude.');
     ELSIF frame.tag IN ('DROP TABLE', 'GRANT', 'REVOKE', 'COMMENT') AND frame.outline NOT LIKE 'drop table if exists %' THEN
@@ -84,6 +87,9 @@ BEGIN
     ELSIF frame.state = 'nested' THEN
         PERFORM mm_private.refuse_to_replicate(format('%s from inside another DDL statement', frame.tag), 'A peer could not tell whether to run it again.',
             'Run it by itself. If an event trigger runs it, use ddl_command_end and a name that sorts after mm_ddl_end.');
+    ELSIF mm_private.ddl_is_local() THEN
+        PERFORM mm_private.refuse(format('code that runs as role %I cannot use mm.local_ddl', frame.author ->> 'role'), NULL,
+                                  'Run the statement yourself, after SET ROLE if need be.', '42501');
     ELSIF frame.sql IS NULL AND NOT from_query THEN
         PERFORM mm_private.refuse_to_replicate(format('this %s', frame.tag), 'PostgreSQL does not give its text, as for DDL in a function written in SQL.',
                                                'Run it by itself, or from PL/pgSQL.');
@@ -191,6 +197,8 @@ BEGIN
     PERFORM mm_private.send_functions(frame, touched, made);
     PERFORM mm_private.send(message);
     PERFORM mm_private.as_replica('mm_private.after_statement', message);
+    PERFORM mm_private.refuse(format('the limit of %s tables is reached', tables), NULL, 'Drop or exclude a table first.', '54000')
+    FROM mm.ddl_limits WHERE created || logged <> '{}' AND (SELECT count(*) FROM mm.tables) > tables;
     PERFORM mm_private.follow_counters(t, CASE WHEN frame.before ? t::text THEN ARRAY(SELECT jsonb_array_elements_text(frame.before -> t::text)) END)
     FROM unnest(touched) t WHERE EXISTS (SELECT FROM mm.tables WHERE counters <> '{}');
     PERFORM mm_private.send_rows(rel) FROM mm.tables WHERE rel = ANY (resent::regclass[]);

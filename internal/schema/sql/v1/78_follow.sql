@@ -42,6 +42,10 @@ DECLARE
     target regclass := added ->> 'table';
     name   name := added ->> 'column';
 BEGIN
+    PERFORM mm_private.refuse_to_replicate(format('the default of the new column %I', name),
+        'Its type holds a domain that is checked by a function, which would run with pgmm''s rights.',
+        'Add the column without a default; then SET DEFAULT, and UPDATE the rows.')
+    FROM pg_attribute WHERE attrelid = target AND attname = name AND added ->> 'array' IS NOT NULL AND mm_private.input_runs_user_code(atttypid);
     UPDATE pg_attribute SET atthasmissing = added ->> 'array' IS NOT NULL, attmissingval = array_in((added ->> 'array')::cstring, atttypid, atttypmod)
     WHERE attrelid = target AND attname = name AND CASE WHEN atthasmissing THEN attmissingval::text END IS DISTINCT FROM added ->> 'array';
     INSERT INTO mm.added_columns SELECT target, attnum, added ->> 'value' FROM pg_attribute WHERE attrelid = target AND attname = name

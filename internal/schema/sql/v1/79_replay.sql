@@ -59,6 +59,8 @@ BEGIN
         IF rows IS NULL THEN EXECUTE statement; ELSE EXECUTE statement USING rows; END IF;
     END $f$;
     EXECUTE format('ALTER FUNCTION mm_private.run_as_author OWNER TO %I', role);
+    INSERT INTO mm_private.frames (xid, depth, state, tag) SELECT pg_current_xact_id(), 1, 'replay', ''
+    WHERE message ->> 'step' IN ('statement', 'function');
     RETURN quote_ident(role)::regrole;
 END $$;
 
@@ -106,6 +108,7 @@ END $$;
 CREATE FUNCTION mm_private.end_step(message jsonb, role oid) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '700ms' SET mm.local_ddl = on AS $$
 BEGIN
+    DELETE FROM mm_private.frames WHERE xid = pg_current_xact_id();
     DROP FUNCTION IF EXISTS mm_private.run_as_author;
     IF message ->> 'step' = 'statement' THEN
         PERFORM mm_private.after_statement(message);
