@@ -5,7 +5,6 @@ import (
 	"context"
 	"embed"
 	"fmt"
-	"io/fs"
 
 	"github.com/jackc/pgx/v5"
 
@@ -20,7 +19,7 @@ const Format = 1
 // Publications names what a link reads: messages between nodes, and users' tables.
 const Publications = "mm_control,mm_tables"
 
-//go:embed sql/v1/*.sql
+//go:embed sql/v*/*.sql
 var files embed.FS
 
 // Identity says which node a database is.
@@ -46,29 +45,12 @@ func Install(ctx context.Context, db pg.DB, id Identity) error {
 				Fix:  "make that node leave its cluster first, or use another database",
 			}
 		}
-		if err := runFiles(ctx, tx); err != nil {
+		if err := runFolders(ctx, tx, files, 0, Format); err != nil {
 			return err
 		}
 		_, err = tx.Exec(ctx, `INSERT INTO mm.identity (format, cluster_id, node_id) VALUES ($1, $2, $3)`, Format, id.Cluster, id.Node)
 		return err
 	})
-}
-
-func runFiles(ctx context.Context, tx pgx.Tx) error {
-	names, err := fs.Glob(files, "sql/v1/*.sql")
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		text, err := files.ReadFile(name)
-		if err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, string(text)); err != nil {
-			return fmt.Errorf("install %s: %w", name, err)
-		}
-	}
-	return nil
 }
 
 // Local runs do in a transaction whose DDL stays on this node.
