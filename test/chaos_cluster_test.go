@@ -125,19 +125,6 @@ func (c *chaosCluster) everyone() []*chaosNode {
 	return append(slices.Clone(c.members), c.spare)
 }
 
-// leader returns the node that says it leads, or nil.
-func (c *chaosCluster) leader(t *testing.T, among []*chaosNode) *chaosNode {
-	for _, asked := range c.members {
-		if status, err := asked.ReadStatus(t.Context()); err == nil {
-			if at := slices.IndexFunc(among, func(n *chaosNode) bool { return n.Name == status.Leader }); at >= 0 {
-				return among[at]
-			}
-			return nil
-		}
-	}
-	return nil
-}
-
 func (n *chaosNode) stepClock(t *testing.T, by time.Duration) {
 	t.Helper()
 	n.skew += by

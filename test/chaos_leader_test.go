@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,6 +54,8 @@ type regicide struct {
 	done   *tally
 	// throughLeader gives each command to the leader, and not to a follower.
 	throughLeader bool
+	// shortOfVotes is set while a node is dead, and the rest need the leader for a majority.
+	shortOfVotes bool
 }
 
 // TestChaosLeaderLost kills the leader at the steps of join, leave and DDL,
@@ -92,7 +95,7 @@ func TestChaosLeaderLost(t *testing.T) {
 
 // asked is the member that gets the next attempt.
 func (r *regicide) asked(t *testing.T) *chaosNode {
-	leader := r.leader(t, r.members)
+	leader := loggedLeader(t, r.members)
 	if r.throughLeader && leader != nil {
 		return leader
 	}
@@ -143,14 +146,34 @@ func (r *regicide) forcedLeave(t *testing.T) {
 	r.members[1].AwaitRows(t, "SELECT count(*) FROM ledger", gone.Rows(t, "SELECT count(*) FROM ledger")...)
 	gone.Kill(t)
 	r.dropSpare(t, false)
+	r.shortOfVotes = len(r.members) == 3
 	r.during(t, "leave by force", append(slices.Clone(removalSteps), "leave: relaying"), func() error { return r.asked(t).remove(t, gone, "--force") })
+}
+
+// loggedLeader returns a running node whose log says that it leads, or nil. That
+// costs less than status, and may be half a second behind.
+func loggedLeader(t *testing.T, among []*chaosNode) *chaosNode {
+	for _, node := range among {
+		news := leaderNews.FindAllStringSubmatch(node.Log(t), -1)
+		if node.Process().Running() && news[len(news)-1][1] == node.Name {
+			return node
+		}
+	}
+	return nil
+}
+
+var leaderNews = regexp.MustCompile(`msg=started|no leader is known|left the cluster|has a leader" leader=(\S+)`)
+
+func (r *regicide) awaitElection(t *testing.T) {
+	t.Helper()
+	testpg.Eventually(t, "an election", func() bool { return loggedLeader(t, r.everyone()) != nil })
 }
 
 func (r *regicide) awaitLeader(t *testing.T) (leader *chaosNode) {
 	t.Helper()
 	testpg.Eventually(t, "a leader", func() bool {
-		leader = r.leader(t, r.everyone())
-		return leader != nil
+		leader = loggedLeader(t, r.everyone())
+		return leader != nil && leader.Status(t).Leader == leader.Name
 	})
 	return leader
 }
@@ -175,7 +198,7 @@ func (r *regicide) during(t *testing.T, name string, steps []string, try func() 
 		select {
 		case last = <-outcome:
 			if succeeded = last == nil; !succeeded {
-				time.Sleep(100 * time.Millisecond)
+				time.Sleep(300 * time.Millisecond)
 				attempt()
 			}
 		case at := <-arrivals:
@@ -203,7 +226,9 @@ func (r *regicide) kill(t *testing.T, name string, at arrival) {
 	t.Logf("%s %s, at %q: kill -9 of the leader, %s", timeOfDay(), name, at.step, leader.Name)
 	leader.Kill(t)
 	_ = at.Close()
-	r.awaitLeader(t)
+	if !r.shortOfVotes {
+		r.awaitElection(t)
+	}
 	leader.Start(t)
 	r.done.add(name, 1)
 }
