@@ -28,7 +28,7 @@ storm: postgres
 
 # With FAULTS it runs only the random faults, and not the loss of the leader at each step.
 chaos: postgres
-	$(GOTEST) -v -timeout=0 ./test -run '^TestChaos$(if $(FAULTS),$$)' -chaos.every-step \
+	$(GOTEST) -v -timeout=0 ./test -run '^TestChaos$(if $(FAULTS),$$)' -chaos.long \
 		-chaos.nodes='$(or $(NODES),3 5)' -chaos.faults=$(or $(FAULTS),252) -chaos.seed=$(or $(SEED),0)
 
 mutants: postgres

@@ -2,7 +2,6 @@ package test
 
 import (
 	"bufio"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -18,8 +17,6 @@ import (
 	"pgmm/internal/testpg"
 	"pgmm/internal/waypoint"
 )
-
-var chaosEveryStep = flag.Bool("chaos.every-step", false, "kill the leader at every step of join, leave and DDL, and not at one of each")
 
 // commandSteps lists the steps of a raft command on the leader: before it is in the log, and before it is answered.
 func commandSteps(name string) []string {
@@ -69,7 +66,7 @@ func TestChaosLeaderLost(t *testing.T) {
 	parts := map[string][]func(*regicide, *testing.T){
 		"join": {(*regicide).join}, "DDL": {(*regicide).fencedDDL, (*regicide).additiveDDL}, "leave": {(*regicide).leave, (*regicide).forcedLeave},
 	}
-	if !*chaosEveryStep {
+	if !*chaosLong {
 		roles = roles[seed%2:][:1]
 		parts = map[string][]func(*regicide, *testing.T){"all": {(*regicide).join, (*regicide).fencedDDL, (*regicide).leave}}
 	}
@@ -183,7 +180,7 @@ func (r *regicide) awaitLeader(t *testing.T) (leader *chaosNode) {
 func (r *regicide) during(t *testing.T, name string, steps []string, try func() error) {
 	t.Helper()
 	fatal := slices.Clone(steps)
-	if !*chaosEveryStep {
+	if !*chaosLong {
 		fatal = []string{pick(r.random, steps...)}
 	}
 	clients := r.startClients(t, r.random, true)

@@ -17,6 +17,7 @@ import (
 
 var (
 	chaosFaultCount = flag.Int("chaos.faults", 6, "how many faults to inject")
+	chaosLong       = flag.Bool("chaos.long", false, "kill the leader at every step of join, leave and DDL, and wait out silent connections")
 	chaosNodeCounts = flag.String("chaos.nodes", "3", "each cluster's nodes in turn, besides the one that joins and leaves, such as '3 5'")
 )
 
@@ -210,4 +211,33 @@ func (c *chaosCluster) planResync(t *testing.T, random *rand.Rand, joinDonor *ch
 	}
 	t.Logf("%s resync of %s on %s from %s", timeOfDay(), table, target.Name, donor.Name)
 	return &errand{name: "resyncs", try: func() error { return target.Try(t, "resync", table, "--from", donor.Name).Err() }}
+}
+
+// TestChaosStrandedConnections silences every connection between nodes for good.
+// Nothing closes and keepalives are answered, so only the nodes' own timeouts can tell.
+func TestChaosStrandedConnections(t *testing.T) {
+	t.Parallel()
+	if !*chaosLong {
+		t.Skip("it waits half a minute; make chaos runs it")
+	}
+	seed := chaosSeed()
+	t.Logf("-chaos.seed=%d", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	c := formChaosCluster(t, 3)
+	clients := c.startClients(t, random, true)
+	defer clients.finish()
+	clients.rush()
+	for _, node := range c.members {
+		node.links[0].Strand()
+		node.links[1].Strand()
+	}
+	for _, node := range c.members {
+		node.Exec(t, "INSERT INTO migrated VALUES ($1, 0)", -node.Port())
+	}
+	for _, node := range c.members {
+		node.AwaitRows(t, "SELECT count(*) FROM migrated WHERE id < 0", "3")
+		wantText(t, node.Log(t), "has been silent")
+	}
+	clients.finish()
+	c.checkRecovery(t, c.members[0])
 }

@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 )
 
 // caller finds out which process made a connection. On loopback all have one
 // address, so it looks for the far socket among a process's open files.
 type caller struct {
-	conn net.Conn
+	conn  net.Conn
+	since time.Time
 
 	mu    sync.Mutex
 	known map[int]bool

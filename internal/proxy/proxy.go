@@ -36,11 +36,12 @@ type Proxy struct {
 	listener net.Listener
 	relays   sync.WaitGroup
 
-	mu      sync.Mutex
-	faults  []*Fault
-	changed chan struct{}
-	era     context.Context // of the open connections
-	reset   context.CancelFunc
+	mu         sync.Mutex
+	faults     []*Fault
+	changed    chan struct{}
+	era        context.Context // of the open connections
+	reset      context.CancelFunc
+	strandedAt time.Time
 }
 
 // Start relays to a port of 127.0.0.1 until Close.
@@ -94,6 +95,11 @@ func (p *Proxy) Reset() {
 	p.era, p.reset = context.WithCancel(context.Background())
 }
 
+// Strand silences the open connections for good, as a firewall does that has forgotten them.
+func (p *Proxy) Strand() {
+	p.change(func() { p.strandedAt = time.Now() })
+}
+
 func (p *Proxy) change(edit func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -106,6 +112,8 @@ func (p *Proxy) change(edit func()) {
 func (p *Proxy) state(c *caller) (sum Fault, changed <-chan struct{}) {
 	p.mu.Lock()
 	faults, changed := p.faults, p.changed
+	sum.HoldRequests = c.since.Before(p.strandedAt)
+	sum.HoldReplies = sum.HoldRequests
 	p.mu.Unlock()
 	for _, f := range faults {
 		if f.From == 0 || c.is(f.From) {
@@ -143,7 +151,7 @@ func (p *Proxy) await(ctx context.Context, from *caller, suits func(Fault) bool)
 
 func (p *Proxy) relay(client net.Conn, targetPort int) {
 	defer client.Close()
-	who := &caller{conn: client, known: map[int]bool{}}
+	who := &caller{conn: client, since: time.Now(), known: map[int]bool{}}
 	if fault, _ := p.state(who); fault.Refuse {
 		return
 	}
