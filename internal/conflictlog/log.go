@@ -8,10 +8,12 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"pgmm/conflict"
 	"pgmm/internal/catalog"
+	"pgmm/internal/change"
 	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 )
@@ -48,9 +50,31 @@ func New(table *catalog.Table, loss conflict.Loss, seenBy ident.NodeID, now time
 	return Entry{
 		ID: hex.EncodeToString(sum[:8]), LoggedAt: now, SeenBy: seenBy,
 		Schema: table.Name.Schema, Table: table.Name.Name, Kind: loss.Kind, Key: row.Named(names, table.Key),
-		WinnerNode: loss.Winner.Version.Node, WinnerAt: loss.Winner.Version.At.Time(), WinnerRow: loss.Winner.Row.Named(names, table.All),
+		WinnerNode: loss.Winner.Version.Node, WinnerAt: loss.Winner.Version.At.Time(), WinnerRow: fitted(loss.Winner.Row).Named(names, table.All),
 		LoserNode: loss.Loser.Version.Node, LoserAt: loss.Loser.Version.At.Time(), LoserRow: loss.Loser.Row.Named(names, table.All),
 	}
+}
+
+// winnerBytes bounds a winning row in the log. An entry is one jsonb, which
+// holds 256 MB, and it is the losing row that must be kept.
+const winnerBytes = 16 << 20
+
+// fitted gives the size of each value that is beyond its share of a large row, in its place.
+func fitted(row change.Row) change.Row {
+	size := 0
+	for _, value := range row {
+		size += len(value)
+	}
+	if size <= winnerBytes {
+		return row
+	}
+	row = slices.Clone(row)
+	for i, value := range row {
+		if len(value) > winnerBytes/len(row) {
+			row[i] = fmt.Appendf(nil, "(%d bytes)", len(value))
+		}
+	}
+	return row
 }
 
 // MessageKind is the kind of the message that carries entries to the peers.
