@@ -21,12 +21,12 @@ func TestLimits(t *testing.T) {
 		return strings.Join(list, ", ")
 	}
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: `
-		CREATE TABLE wide (id int PRIMARY KEY, ` + columns("c%d smallint DEFAULT 1") + `); INSERT INTO wide VALUES (1), (2), (3);
+		CREATE TABLE wide (id int PRIMARY KEY, ` + columns("c%d smallint") + `); INSERT INTO wide VALUES (1), (2), (3);
 		CREATE TABLE large (id int PRIMARY KEY, n int, v text); ALTER TABLE large ALTER v SET STORAGE EXTERNAL`})
 	a, b := c.Nodes[0], c.Nodes[1]
 
 	t.Run("tables of 1,600 columns", func(t *testing.T) {
-		b.Exec(t, `CREATE TABLE wide_bag (id int, `+columns("c%d smallint DEFAULT 1")+`); INSERT INTO wide_bag VALUES (1), (2)`)
+		b.Exec(t, `CREATE TABLE wide_bag (id int, `+columns("c%d smallint")+`); INSERT INTO wide_bag VALUES (1), (2)`)
 		c.Wait(t)
 		a.Pause(t)
 		b.Pause(t)
@@ -37,7 +37,7 @@ func TestLimits(t *testing.T) {
 		a.Resume(t)
 		b.Resume(t)
 		c.Converge(t)
-		b.WantRows(t, `SELECT id, c0, c1598 FROM wide ORDER BY 1`, "1|3|3", "3|3|3", "4|1|1")
+		b.WantRows(t, `SELECT id, c0, c1598 FROM wide ORDER BY 1`, "1|3|3", "3|3|3", "4|NULL|NULL")
 		b.WantRows(t, `SELECT count(*) FROM mm.conflicts`, "2")
 		a.Ctl(t, "verify")
 	})
