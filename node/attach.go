@@ -114,6 +114,9 @@ func (m *member) attach(ctx context.Context) error {
 	if err := m.install(ctx, conn, m.identity()); err != nil {
 		return err
 	}
+	if err := checkStampsTracked(ctx, conn); err != nil {
+		return err
+	}
 	if err := schema.Upgrade(ctx, conn); err != nil {
 		return err
 	}

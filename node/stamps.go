@@ -8,6 +8,7 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/journal"
+	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	tablesync "pgmm/sync"
 )
@@ -79,20 +80,24 @@ func (m *member) mendMisdated(ctx context.Context, before time.Time) error {
 	}
 }
 
+// checkStampsTracked is needed only on connecting, as the setting takes a restart.
+func checkStampsTracked(ctx context.Context, db pg.DB) error {
+	var tracked bool
+	if err := db.QueryRow(ctx, `SELECT current_setting('track_commit_timestamp')::boolean`).Scan(&tracked); err != nil || tracked {
+		return err
+	}
+	return &problem.Problem{
+		What: "its server has track_commit_timestamp = off",
+		Why:  "conflicts are decided by commit time",
+		Fix:  "ALTER SYSTEM SET track_commit_timestamp = on; then restart PostgreSQL",
+	}
+}
+
 func (m *member) reportStamps(ctx context.Context, r *report) error {
-	var tracked, lost bool
-	err := m.db.QueryRow(ctx, `
-		SELECT tracked, CASE WHEN tracked THEN $1 AND mm_private.stamps_lost() OR EXISTS (SELECT FROM mm.misdated WHERE key IS NULL) ELSE true END
-		FROM CAST(current_setting('track_commit_timestamp') AS boolean) tracked`, len(m.horizonPeers()) > 0).Scan(&tracked, &lost)
-	switch {
-	case err != nil:
-	case !tracked:
-		r.Problems = append(r.Problems, problem.Problem{
-			What: "its server has track_commit_timestamp = off",
-			Why:  "conflicts are decided by commit time",
-			Fix:  "ALTER SYSTEM SET track_commit_timestamp = on; then restart PostgreSQL",
-		})
-	case lost:
+	var lost bool
+	err := m.db.QueryRow(ctx, `SELECT $1 AND mm_private.stamps_lost() OR EXISTS (SELECT FROM mm.misdated WHERE key IS NULL)`,
+		len(m.horizonPeers()) > 0).Scan(&lost)
+	if lost {
 		r.Problems = append(r.Problems, problem.Problem{
 			What: "its server has discarded commit timestamps that were still needed",
 			Why:  "rows written here may lose to earlier changes, on this node only",
