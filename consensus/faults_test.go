@@ -82,7 +82,7 @@ func TestAMemberThatCannotWriteItsLogHalts(t *testing.T) {
 	t.Parallel()
 	a := found(t, testCluster)
 	eventually(t, "a leads", a.IsLeader)
-	must(0, a.store.BoltStore.Close())
+	must(0, a.store.Close())
 	if err := a.store.SetUint64([]byte("CurrentTerm"), 99); err != nil {
 		t.Errorf("raft would panic on: %v", err)
 	}

@@ -119,6 +119,10 @@ func (m *member) reportSubscriptions(ctx context.Context, r *report) error {
 
 // gather asks every current member for its report.
 func (m *member) gather(ctx context.Context, state *consensus.State) map[ident.NodeID]report {
+	return m.gatherFrom(ctx, state.Current())
+}
+
+func (m *member) gatherFrom(ctx context.Context, members []consensus.Member) map[ident.NodeID]report {
 	ctx, cancel := context.WithTimeout(ctx, reportPatience)
 	defer cancel()
 	var (
@@ -126,7 +130,7 @@ func (m *member) gather(ctx context.Context, state *consensus.State) map[ident.N
 		mu      sync.Mutex
 		reports = map[ident.NodeID]report{}
 	)
-	for _, member := range state.Current() {
+	for _, member := range members {
 		asking.Go(func() {
 			var r report
 			var err error

@@ -165,7 +165,7 @@ func (m *member) chooseDonor(state *consensus.State, name string) (consensus.Mem
 
 func (m *member) watchTableTask(ctx context.Context, id uint64, out *reporter) error {
 	seen := map[[2]string]admin.TableSync{}
-	for {
+	for began := time.Now(); ; {
 		state, changed := m.group.Watch()
 		if id != 0 && state.DroppedTableTask == id {
 			return &problem.Problem{What: "it was given up, as the table was excluded or the donor removed"}
@@ -174,7 +174,7 @@ func (m *member) watchTableTask(ctx context.Context, id uint64, out *reporter) e
 			return out.show(admin.JoinProgress{Step: "done", Tables: ready(slices.Collect(maps.Values(seen)))})
 		}
 		var now admin.JoinProgress
-		reports := m.gather(ctx, state)
+		reports := m.gatherFrom(ctx, state.Owing())
 		for _, member := range state.Owing() {
 			r := reports[member.ID]
 			now.Step = cmp.Or(now.Step, fmt.Sprintf("%s: %s", member.Name, cmp.Or(r.Doing, "starting")))
@@ -191,7 +191,7 @@ func (m *member) watchTableTask(ctx context.Context, id uint64, out *reporter) e
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-changed:
-		case <-time.After(2 * progressInterval):
+		case <-time.After(min(2*progressInterval+time.Since(began)/10, time.Second)):
 		}
 	}
 }

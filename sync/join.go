@@ -28,6 +28,7 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -113,12 +114,12 @@ func (j *Join) awaitDonor(ctx context.Context, local *pgx.Conn) error {
 
 // AwaitPosition returns once a database has applied a peer's stream up to position.
 func AwaitPosition(ctx context.Context, db pg.DB, peer ident.NodeID, position ident.LSN) error {
-	for {
+	for began := time.Now(); ; {
 		positions, err := journal.Positions(ctx, db)
 		if err != nil || positions[peer] >= position {
 			return err
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := pause(ctx, nextPoll(began)); err != nil {
 			return err
 		}
 	}

@@ -51,14 +51,19 @@ func pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// nextPoll lengthens a wait by a twentieth at most, and spares the server in a long one.
+func nextPoll(began time.Time) time.Duration {
+	return min(max(pollInterval, time.Since(began)/20), retryPause)
+}
+
 // waitFor polls a query until it returns true.
 func waitFor(ctx context.Context, db pg.DB, query string, args ...any) error {
-	for {
+	for began := time.Now(); ; {
 		var done bool
 		if err := db.QueryRow(ctx, query, args...).Scan(&done); err != nil || done {
 			return err
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := pause(ctx, nextPoll(began)); err != nil {
 			return err
 		}
 	}

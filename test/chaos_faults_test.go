@@ -216,7 +216,7 @@ func strike(t *testing.T, clients *chaosClients, nodes []*chaosNode, random *ran
 			}
 		}
 		// Some outlast an election, and the five seconds that calls and connects are given.
-		time.Sleep(upTo(random, pick[time.Duration](random, 1, 1, 1, 1, 1, 1, 2, 2, 3, 8)*time.Second))
+		time.Sleep(upTo(random, time.Duration(pick(random, 1, 1, 1, 1, 1, 1, 2, 2, 3, 8))*time.Second))
 		inTurn(mends)()
 		time.Sleep(upTo(random, 1200*time.Millisecond)) // the next may land in the recovery
 	}
