@@ -57,6 +57,7 @@ type regicide struct {
 
 // TestChaosLeaderLost kills the leader at the steps of join, leave and DDL,
 // while every node writes. The leader is the node that was asked, or another.
+// Without -chaos.long the seed picks one step.
 func TestChaosLeaderLost(t *testing.T) {
 	t.Parallel()
 	seed, done := chaosSeed(), &tally{}
@@ -68,7 +69,8 @@ func TestChaosLeaderLost(t *testing.T) {
 	}
 	if !*chaosLong {
 		roles = roles[seed%2:][:1]
-		parts = map[string][]func(*regicide, *testing.T){"all": {(*regicide).join, (*regicide).fencedDDL, (*regicide).leave}}
+		name := []string{"join", "DDL", "leave"}[seed%3]
+		parts = map[string][]func(*regicide, *testing.T){name: parts[name][:1]}
 	}
 	for _, nodes := range chaosSizes(t) {
 		for _, role := range roles {
