@@ -2,12 +2,12 @@ package sync
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/ident"
-	"pgmm/internal/pg"
 )
 
 // arguments are the values of a query for a reading, each a list of texts.
@@ -19,34 +19,55 @@ func (a *arguments) add(values ...string) string {
 	return fmt.Sprintf("($1[%d])::text[]", len(*a))
 }
 
-// snapshot queries users' tables. Where planning could run their owner's code, it has the owner's rights.
+// snapshot queries users' tables. Planning can run their owner's code, so it has the owner's rights.
 type snapshot struct {
 	tx      pgx.Tx
 	planner uint32
 }
 
-// plannerOf returns false if no role can be given a query on all these tables.
-func plannerOf(ctx context.Context, db pg.DB, tables ...string) (planner uint32, found bool, err error) {
-	var role *uint32
-	// A reading cannot make the function that lends the rights.
-	err = db.QueryRow(ctx, `SELECT role FROM mm_private.planner_of(VARIADIC $1::text[]::regclass[]) role
-		WHERE CASE WHEN role <> 0 THEN mm_private.runner(role) IS NOT NULL ELSE true END`, tables).Scan(&role)
-	if role == nil {
-		return 0, false, err
-	}
-	return *role, true, err
-}
+// errNoPlanner means that no role can be given a query on all its tables.
+var errNoPlanner = errors.New("the query would run one owner's code with another's rights")
 
-// inSnapshot locks before it takes its snapshot, which a TRUNCATE or a rewrite would else defeat.
+// inSnapshot reads one table, without those that inherit from it.
 func inSnapshot(ctx context.Context, conn *pgx.Conn, table ident.Table, read func(snapshot) error) error {
-	planner, _, err := plannerOf(ctx, conn, table.SQL()) // one table always has one
-	if err != nil {
-		return err
-	}
-	return readAs(ctx, conn, planner, "SET LOCAL enable_sort = off; LOCK TABLE ONLY "+table.SQL()+" IN ACCESS SHARE MODE", read)
+	return readTables(ctx, conn, []string{table.SQL()}, "SET LOCAL enable_sort = off; LOCK TABLE ONLY "+table.SQL(), read)
 }
 
-func readAs(ctx context.Context, conn *pgx.Conn, planner uint32, setUp string, read func(snapshot) error) error {
+// readTables runs lock, a LOCK TABLE without its mode, before it takes its
+// snapshot, which a TRUNCATE or a rewrite would else defeat.
+func readTables(ctx context.Context, conn *pgx.Conn, tables []string, lock string, read func(snapshot) error) error {
+	const judge = `SELECT planner, exposed FROM mm_private.reader_of($1::text[]::regclass[])`
+	for again := true; again; {
+		var planner *uint32
+		var exposed bool
+		// A reading cannot make the function that lends the rights.
+		if err := conn.QueryRow(ctx, judge+` WHERE CASE WHEN planner <> 0 THEN mm_private.runner(planner) IS NOT NULL ELSE true END`,
+			tables).Scan(&planner, &exposed); err != nil {
+			return err
+		} else if planner == nil {
+			return errNoPlanner
+		}
+		mode := " IN ACCESS SHARE MODE"
+		if exposed {
+			mode = " IN SHARE UPDATE EXCLUSIVE MODE"
+		}
+		err := rolledBack(ctx, conn, lock+mode, func(tx pgx.Tx) error {
+			if again = false; exposed {
+				err := tx.QueryRow(ctx, `SELECT planner IS DISTINCT FROM $2 FROM (`+judge+`) now`, tables, *planner).Scan(&again)
+				if err != nil || again {
+					return err
+				}
+			}
+			return read(snapshot{tx, *planner})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func rolledBack(ctx context.Context, conn *pgx.Conn, setUp string, do func(pgx.Tx) error) error {
 	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
 	if err != nil {
 		return err
@@ -55,7 +76,7 @@ func readAs(ctx context.Context, conn *pgx.Conn, planner uint32, setUp string, r
 	if _, err := tx.Exec(ctx, setUp); err != nil {
 		return err
 	}
-	return read(snapshot{tx, planner})
+	return do(tx)
 }
 
 // each scans every row of a query, which is planned with its values, and calls do.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -155,19 +156,17 @@ func (c *comparer) findOrphans(ctx context.Context, tables []comparand, found fu
 
 // lastingOrphans finds none where the query would run one owner's code with another's rights.
 func (c *comparer) lastingOrphans(ctx context.Context, query string, tables ...string) (orphans []string, err error) {
-	planner, found, err := plannerOf(ctx, c.conns[0], tables...)
-	if !found {
-		return nil, err
-	}
 	for reading := 1; ; reading++ {
 		var args arguments
 		again := fmt.Sprintf(`SELECT key FROM (%s) o(key) WHERE %t OR key = ANY (%s) ORDER BY key LIMIT %d`, query, reading == 1, args.add(orphans...), countedRows)
 		var key string
 		orphans = nil
-		err := readAs(ctx, c.conns[0], planner, "", func(read snapshot) error {
+		err := readTables(ctx, c.conns[0], tables, "LOCK TABLE "+strings.Join(tables, ", "), func(read snapshot) error {
 			return read.each(ctx, again, args, []any{&key}, func() error { orphans = append(orphans, key); return nil })
 		})
-		if err != nil || len(orphans) == 0 || reading == steadyReadings {
+		if errors.Is(err, errNoPlanner) {
+			return nil, nil
+		} else if err != nil || len(orphans) == 0 || reading == steadyReadings {
 			return orphans, err
 		}
 		if err := c.Settle(ctx); err != nil {

@@ -38,6 +38,28 @@ BEGIN
     ) THEN owners[1] END;
 END $$;
 
+-- As planner_of, for a query that DDL does not wait for. An owner can add code
+-- at any moment, so it is the planner wherever it can be. If the tables are
+-- exposed to another owner, they must be locked against that and judged again.
+CREATE FUNCTION mm_private.reader_of(rels regclass[], OUT planner oid, OUT exposed boolean) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owners oid[] := ARRAY(SELECT DISTINCT relowner FROM unnest(rels) r,
+                          LATERAL (SELECT r UNION SELECT relid FROM pg_partition_tree(r)) t(rel)
+                          JOIN pg_class c ON c.oid = t.rel JOIN pg_authid a ON a.oid = relowner WHERE NOT rolsuper);
+BEGIN
+    planner := mm_private.planner_of(VARIADIC rels);
+    IF planner = 0 AND cardinality(owners) = 1 AND NOT EXISTS (
+        SELECT FROM pg_class c, LATERAL (
+            SELECT relnamespace UNION SELECT typnamespace FROM pg_type WHERE oid = ANY (mm_private.types_of(c.oid))
+            UNION SELECT collnamespace FROM pg_attribute JOIN pg_collation l ON l.oid = attcollation WHERE attrelid = c.oid) named(schema)
+        WHERE c.oid = ANY (rels::oid[]) AND (relrowsecurity AND (relforcerowsecurity OR relowner <> owners[1])
+            OR NOT has_table_privilege(owners[1], c.oid, 'SELECT') OR NOT has_schema_privilege(owners[1], schema, 'USAGE'))) THEN
+        planner := owners[1];
+    END IF;
+    exposed := NOT owners <@ ARRAY[planner];
+END $$;
+
 -- Prepared statements outlast a rollback, and one of ours may have been replaced.
 CREATE FUNCTION mm_private.drop_new_statements() RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
