@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 )
@@ -27,23 +26,6 @@ func (c *caller) is(pid int) bool {
 		c.known[pid] = hasOpen(pid, farSocket(c.conn))
 	}
 	return c.known[pid]
-}
-
-// farSocket names the other end as /proc does, or is empty if that has closed.
-func farSocket(conn net.Conn) string {
-	port := func(address net.Addr) string { return fmt.Sprintf(":%04X", address.(*net.TCPAddr).Port) }
-	far, near := port(conn.RemoteAddr()), port(conn.LocalAddr())
-	table, _ := os.ReadFile("/proc/net/tcp")
-	for line := range strings.Lines(string(table)) {
-		if !strings.Contains(line, far) {
-			continue
-		}
-		const local, remote, inode = 1, 2, 9
-		if f := strings.Fields(line); len(f) > inode && strings.HasSuffix(f[local], far) && strings.HasSuffix(f[remote], near) {
-			return "socket:[" + f[inode] + "]"
-		}
-	}
-	return ""
 }
 
 func hasOpen(pid int, name string) bool {
