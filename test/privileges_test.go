@@ -48,7 +48,7 @@ func confineNode(t *testing.T, node *testcluster.Node) {
 
 func TestAnOrdinaryRoleGetsNothingFromPgmm(t *testing.T) {
 	t.Parallel()
-	node := testcluster.NodeOptions{Postgres: localpg.Options{Settings: pg.Settings{"max_prepared_transactions": "2"}}}
+	node := testcluster.NodeOptions{Postgres: localpg.Options{Settings: pg.Settings{"max_prepared_transactions": "2", "autovacuum_naptime": "1s"}}}
 	c := testcluster.Start(t, testcluster.Options{
 		Each: []testcluster.NodeOptions{node, node},
 		Prepare: func(c *testcluster.Cluster) {
@@ -113,6 +113,20 @@ func TestAnOrdinaryRoleGetsNothingFromPgmm(t *testing.T) {
 		testpg.Exec(t, tenant, `ALTER TABLE own.t DISABLE TRIGGER USER`)
 		c.Wait(t)
 		c.WantRows(t, `SELECT count(*) FROM pg_trigger WHERE tgrelid = 'own.t'::regclass AND tgenabled = 'D'`, "0")
+	})
+
+	t.Run("autovacuum does not fence for it", func(t *testing.T) {
+		testpg.Exec(t, tenant, `
+			CREATE TABLE own.analyzed (id int PRIMARY KEY);
+			CREATE FUNCTION own.fences(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM mm.fence(''public.secrets''); RETURN id; END';
+			CREATE STATISTICS own.fencing ON (own.fences(id)) FROM own.analyzed`)
+		testpg.Exec(t, tenant, `INSERT INTO own.analyzed SELECT generate_series(1, 100); SELECT pg_stat_force_next_flush()`)
+		testpg.Eventually(t, "autovacuum is refused", func() bool {
+			log, err := os.ReadFile(a.Server.LogFile())
+			testpg.Must(t, err)
+			return strings.Contains(string(log), "autovacuum may not fence table public.secrets")
+		})
+		testpg.Exec(t, tenant, `DROP TABLE own.analyzed`)
 	})
 
 	t.Run("it cannot keep the DDL turn", func(t *testing.T) {

@@ -163,13 +163,15 @@ BEGIN
 END $$;
 
 -- The role is the one that the session logged in as or set: inside a SECURITY
--- DEFINER function current_user is us.
+-- DEFINER function current_user is us. Autovacuum runs owners' code, and counts as a superuser's session.
 CREATE FUNCTION mm_private.require_owner(rel regclass) RETURNS name LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
 BEGIN
-    IF NOT pg_has_role(caller, (SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE') THEN
+    IF (SELECT backend_type FROM pg_stat_get_activity(pg_backend_pid())) = 'autovacuum worker' THEN
+        RAISE insufficient_privilege USING MESSAGE = format('autovacuum may not fence table %s', rel);
+    ELSIF NOT pg_has_role(caller, (SELECT relowner FROM pg_class WHERE oid = rel), 'USAGE') THEN
         RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', rel);
     ELSIF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = rel AND tgname = 'mm_guard') THEN
         RAISE wrong_object_type USING MESSAGE = format('%s is not a table that replicates', rel);
