@@ -57,7 +57,9 @@ func warm(ctx context.Context, pool *pgxpool.Pool, plugs int) {
 	if int(pool.Stat().TotalConns()) >= wanted {
 		return
 	}
-	for began := time.Now(); wanted > 0 && time.Since(began) < warmPatience; wanted-- {
+	ctx, cancel := context.WithTimeout(ctx, warmPatience)
+	defer cancel()
+	for range wanted {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
 			return
