@@ -10,13 +10,13 @@ CREATE TABLE mm.held (
     tables   oid[]  NOT NULL
 );
 
--- The backstop, as a part of the body of mm.guard(). That runs under the
+-- The backstop, as a part of the body of mm_private.admit(). That runs under the
 -- writer's search_path, so every name in it is qualified.
 CREATE FUNCTION mm_private.backstop() RETURNS text LANGUAGE sql
 RETURN (SELECT format($b$
-    IF TG_RELID OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.oid[]) AND NOT mm.is_applying() %s THEN
+    IF rel OPERATOR(pg_catalog.=) ANY (%L::pg_catalog.oid[]) AND NOT mm.is_applying() %s THEN
         RAISE serialization_failure USING
-            MESSAGE = pg_catalog.format('table %%I.%%I is fenced for a change to the whole cluster', TG_TABLE_SCHEMA, TG_TABLE_NAME),
+            MESSAGE = pg_catalog.format('table %%I.%%I is fenced for a change to the whole cluster', rel_schema, rel_name),
             HINT = 'Run the transaction again.';
     END IF;$b$, tables,
     CASE WHEN author IS NOT NULL THEN format($b$
