@@ -67,8 +67,11 @@ type extension struct{}
 
 func (extension) connect(ctx context.Context, r *rig) error {
 	for i, node := range r.nodes {
+		// Recent minor releases load only the plugins that this setting names.
+		const allow = `DO $$ BEGIN IF current_setting('output_plugin_libraries', true) IS NOT NULL THEN
+			ALTER ROLE CURRENT_USER SET output_plugin_libraries = pgoutput, pglogical_output; END IF; END $$`
 		create := fmt.Sprintf("SELECT pglogical.create_node(%s, %s)", pg.Literal(node.Name), pg.Literal(node.DSN.Reveal()))
-		if err := r.exec(ctx, i, "CREATE EXTENSION pglogical", create); err != nil {
+		if err := r.exec(ctx, i, allow, "CREATE EXTENSION pglogical", create); err != nil {
 			return err
 		}
 	}

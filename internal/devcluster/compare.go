@@ -125,8 +125,9 @@ func difference(left, right []string) string {
 var (
 	// ours matches the dump's entries for pgmm's own objects.
 	ours = regexp.MustCompile(`\A(Name: (.* )?mm_[^;]*; Type: (TRIGGER|EVENT TRIGGER|PUBLICATION)|Name: mm_.*; Type: PUBLICATION TABLE)`)
-	// perNode matches comments, the dump's random key and sequence bounds.
-	perNode = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|    (START WITH|MINVALUE|MAXVALUE) -?\d+|    NO (MINVALUE|MAXVALUE)|)\n`)
+	// perNode matches comments, the dump's random key, sequence bounds, and a
+	// column option of the server's own that an earlier minor release's pg_dump shows.
+	perNode = regexp.MustCompile(`(?m)^(--.*|\\(un)?restrict .*|    (START WITH|MINVALUE|MAXVALUE) -?\d+|    NO (MINVALUE|MAXVALUE)|ALTER .* SET \(pg_attver=\d+\);|)\n`)
 	// notNullName matches the names that PostgreSQL 18 makes up and older versions lack.
 	notNullName = regexp.MustCompile(`CONSTRAINT \S+_not_null\d*"? `)
 )
