@@ -98,7 +98,7 @@ func (s *Source) DropOrigins(ctx context.Context, local pg.DB) {
 // Abandon removes what an unfinished join copied, so that the database can join
 // again. The tables of a prepared database stay, empty.
 func Abandon(ctx context.Context, dsn pg.DSN, link ident.Link) error {
-	local, err := connectForSchema(ctx, dsn)
+	local, err := connectForSchema(ctx, dsn, nil)
 	if err != nil {
 		return err
 	}

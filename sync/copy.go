@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -58,6 +59,8 @@ func (j *Join) copyTables(ctx context.Context, local *pgx.Conn) error {
 	if err := spare.Ping(ctx); err != nil {
 		return err
 	}
+	// More writers to one table than cores would only contend for it.
+	sharers := min(workers, max(2, runtime.NumCPU()))
 	err = pool[*worker]{
 		size:     workers,
 		progress: j.Progress,
@@ -65,8 +68,8 @@ func (j *Join) copyTables(ctx context.Context, local *pgx.Conn) error {
 		close:    (*worker).close,
 	}.run(ctx, func(feeding context.Context, tasks chan<- func(*worker) error) {
 		for _, t := range tables {
-			if send(feeding, tasks, func(w *worker) error { return t.blame(t.lead(ctx, w, spare, workers)) }) && t.TotalBytes >= 2*partBytes {
-				t.offerParts(feeding, tasks, workers-1, func(w *worker) error { return t.blame(t.help(ctx, w)) })
+			if send(feeding, tasks, func(w *worker) error { return t.blame(t.lead(ctx, w, spare, sharers)) }) && t.TotalBytes >= 2*partBytes {
+				t.offerParts(feeding, tasks, sharers-1, func(w *worker) error { return t.blame(t.help(ctx, w)) })
 			}
 		}
 	})

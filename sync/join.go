@@ -27,7 +27,7 @@ package sync
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
+	"io"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -59,7 +59,7 @@ type Join struct {
 
 // Copy does what is left of steps 1 to 5.
 func (j *Join) Copy(ctx context.Context) error {
-	local, err := connectForSchema(ctx, j.Local)
+	local, err := connectForSchema(ctx, j.Local, nil)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (j *Join) copyConflictLog(ctx context.Context, local *pgx.Conn) error {
 		if _, err := tx.Exec(ctx, `DELETE FROM mm.conflict_log`); err != nil {
 			return err
 		}
-		return pipe(ctx, donor, local, `TABLE mm.conflict_log`, ident.Table{Schema: "mm", Name: "conflict_log"}, nil, false, new(atomic.Int64))
+		return pipe(ctx, donor, local, `COPY mm.conflict_log TO STDOUT`, `COPY mm.conflict_log FROM STDIN`, func(w io.Writer) io.Writer { return w })
 	})
 }
 

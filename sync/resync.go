@@ -251,7 +251,8 @@ func (w *worker) replace(ctx context.Context, t *catalog.Table) error {
 		if err := tx.Clear(ctx, t.Name, false); err != nil {
 			return err
 		}
-		return (&transfer{source: t, target: target, bytes: r.bytes}).rows(ctx, w, r.Reader, tx, apply.Pages{})
+		_, err = (&transfer{source: t, target: target, bytes: r.bytes}).rows(ctx, w, r.Reader, tx, apply.Pages{})
+		return err
 	})
 }
 

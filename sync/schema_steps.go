@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/jackc/pgx/v5"
 
@@ -13,11 +14,13 @@ import (
 )
 
 // connectForSchema opens a session whose DDL stays local and fires no user's event trigger.
-func connectForSchema(ctx context.Context, dsn pg.DSN) (*pgx.Conn, error) {
-	return pg.Connect(ctx, dsn, "schema sync", pg.Settings{
+func connectForSchema(ctx context.Context, dsn pg.DSN, extra pg.Settings) (*pgx.Conn, error) {
+	settings := pg.Settings{
 		"mm.local_ddl": "on", "session_replication_role": "replica", "mm.applying": "on",
 		"client_connection_check_interval": "1s", // so that an index build ends with a killed mmnode
-	})
+	}
+	maps.Copy(settings, extra)
+	return pg.Connect(ctx, dsn, "schema sync", settings)
 }
 
 // plan stores all that is to be done, in one commit.
@@ -87,11 +90,20 @@ func (j *Join) buildIndexes(ctx context.Context, local *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
+	// The workers share the memory that is meant for one, down to PostgreSQL's default.
+	var memory string
+	if err := local.QueryRow(ctx, `
+		SELECT least(setting::bigint, greatest(setting::bigint / $1, boot_val::bigint))::text FROM pg_settings WHERE name = 'maintenance_work_mem'`,
+		j.Workers).Scan(&memory); err != nil {
+		return err
+	}
 	return pool[*pgx.Conn]{
 		size:     min(j.Workers, len(steps)),
 		progress: j.Progress,
-		open:     func(ctx context.Context, _ int) (*pgx.Conn, error) { return connectForSchema(ctx, j.Local) },
-		close:    func(conn *pgx.Conn) { pg.Close(conn) },
+		open: func(ctx context.Context, _ int) (*pgx.Conn, error) {
+			return connectForSchema(ctx, j.Local, pg.Settings{"maintenance_work_mem": memory})
+		},
+		close: func(conn *pgx.Conn) { pg.Close(conn) },
 	}.run(ctx, func(feeding context.Context, tasks chan<- func(*pgx.Conn) error) {
 		for _, seq := range steps {
 			send(feeding, tasks, func(conn *pgx.Conn) error { return runStep(ctx, conn, seq) })
@@ -102,7 +114,7 @@ func (j *Join) buildIndexes(ctx context.Context, local *pgx.Conn) error {
 // Refresh fills the materialized views, once the tables have caught up. A view
 // whose query fails is left empty, with a warning.
 func (j *Join) Refresh(ctx context.Context) error {
-	local, err := connectForSchema(ctx, j.Local)
+	local, err := connectForSchema(ctx, j.Local, nil)
 	if err != nil {
 		return err
 	}

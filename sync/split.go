@@ -13,6 +13,9 @@ const (
 	partsPerWorker = 4
 )
 
+// noPages is an empty range; the zero value is the whole table.
+var noPages = apply.Pages{From: 1, To: 1}
+
 // splitPages divides a table among workers. Its size includes TOAST, its pages do not.
 func splitPages(pages uint32, bytes int64, workers int) []apply.Pages {
 	count := min(bytes/partBytes, int64(workers)*partsPerWorker, int64(pages))

@@ -3,20 +3,26 @@
 package pg
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"net"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"pgmm/internal/problem"
 )
 
-const connectTimeout = 5 * time.Second
+const (
+	connectTimeout = 5 * time.Second
+	bulkReadBytes = 256 << 10
+)
 
 var errNoDatabase = &problem.Problem{What: "this node is a witness, and has no database", Fix: "name another node with --node"}
 
@@ -62,6 +68,19 @@ func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx
 	cfg, err := config(dsn, purpose, extra)
 	if err != nil {
 		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
+}
+
+// ConnectBulk is Connect for reading much: it takes all that has arrived in one
+// system call, and not 8 kB.
+func ConnectBulk(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx.Conn, error) {
+	cfg, err := config(dsn, purpose, extra)
+	if err != nil {
+		return nil, err
+	}
+	cfg.ConnConfig.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, bulkReadBytes), w)
 	}
 	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
 }
