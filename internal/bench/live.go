@@ -95,14 +95,24 @@ func joinMany(ctx context.Context, t trial) (figures, error) {
 	return join(ctx, t, shape{copied: true, setup: smallTables(t.scaled(1000))})
 }
 
-// join times all from two bare servers to a working copy: for pgmm, init too.
+// join times the command that makes a working copy: mmctl join, or CREATE SUBSCRIPTION and its sync.
 func join(ctx context.Context, t trial, s shape) (figures, error) {
 	return t.with(ctx, s, func(r *rig) (figures, error) {
-		return r.timeAndMemory(func() error { return r.connect(ctx, r) })
+		if r.kind != pgmm {
+			return r.timeAndMemory(func() error { return r.connect(ctx, r) })
+		}
+		donor, joiner := r.nodes[0], r.nodes[1]
+		if err := errors.Join(donor.Start(ctx), joiner.Start(ctx), donor.Run(ctx, "init").Err()); err != nil {
+			return nil, err
+		}
+		return r.timeAndMemory(func() error { return joiner.Run(ctx, "join", donor.Address).Err() })
 	})
 }
 
 func (r *rig) timeAndMemory(step func() error) (figures, error) {
+	if err := touchMemory(); err != nil {
+		return nil, err
+	}
 	took, err := timed(step)
 	if err != nil {
 		return nil, err

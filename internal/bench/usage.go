@@ -8,10 +8,25 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // ticksPerSecond is USER_HZ, the same on every Linux.
 const ticksPerSecond = 100
+
+// touchMemory writes to more memory than most runs need, and frees it. A VM may
+// get its pages from the host only on first use, at seconds for each gigabyte,
+// which would fall on whichever system happened to need new ones.
+func touchMemory() error {
+	memory, err := syscall.Mmap(-1, 0, 2<<30, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(memory); i += os.Getpagesize() {
+		memory[i] = 1
+	}
+	return syscall.Munmap(memory)
+}
 
 // notePeakMemory adds the most memory that any mmnode has held, where /proc tells.
 func (r *rig) notePeakMemory(values figures) error {
