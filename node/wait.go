@@ -34,9 +34,11 @@ type passRequest struct {
 func (m *member) wait(ctx context.Context, request admin.WaitRequest) (admin.None, error) {
 	limited, cancel := context.WithTimeout(ctx, request.Timeout)
 	defer cancel()
-	err := m.awaitDelivery(limited)
-	if err == nil {
-		err = m.mendEverywhere(limited)
+	var err error
+	for again := true; again; again = errors.As(err, new(*admin.NoAnswerError)) && sleep(limited, firstRetry) {
+		if err = m.awaitDelivery(limited); err == nil {
+			err = m.mendEverywhere(limited)
+		}
 	}
 	if err == nil || limited.Err() == nil || ctx.Err() != nil {
 		return admin.None{}, err

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	idleTimeout   = time.Minute
-	headerTimeout = 10 * time.Second
+	// idleTimeout also covers the wait for a connection's first request: a client
+	// keeps one that it has not used yet for as long as any other.
+	idleTimeout = time.Minute
 	// timeoutHeader says how long the caller will wait. The handler gets a
 	// little less, so that its own account of a timeout reaches the caller.
 	timeoutHeader = "Mm-Timeout"
@@ -79,7 +80,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:           http.HandlerFunc(s.answer),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: headerTimeout,
+		ReadHeaderTimeout: idleTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
