@@ -112,6 +112,22 @@ func TestNodesThatDiffer(t *testing.T) {
 		c.WantRows(t, `SELECT extname FROM pg_extension`, "plpgsql")
 	})
 
+	t.Run("a tablespace that a peer lacks is refused", func(t *testing.T) {
+		create := func(node *testcluster.Node) {
+			conn := node.Connect(t)
+			testpg.Exec(t, conn, "SET allow_in_place_tablespaces = on")
+			testpg.Exec(t, conn, "CREATE TABLESPACE fast LOCATION ''")
+		}
+		create(a)
+		const statement = `CREATE TABLE placed (id int) TABLESPACE fast`
+		_, err := a.DB.Exec(t.Context(), statement)
+		ddlWantError(t, err, "0A000", `tablespace "fast" does not exist on node "b"`)
+		create(b)
+		a.Exec(t, statement)
+		c.Wait(t)
+		c.WantRows(t, `SELECT tablespace FROM pg_tables WHERE tablename = 'placed'`, "fast")
+	})
+
 	t.Run("verify does not mind the collation", func(t *testing.T) {
 		a.WantRows(t, `SELECT string_agg(word, '' ORDER BY word) FROM words`, "BZ_dacé")
 		b.WantRows(t, `SELECT string_agg(word, '' ORDER BY word) FROM words`, "_daBcéZ")

@@ -24,6 +24,8 @@ type FenceOrder struct {
 	Tables []ident.Table `json:"tables,omitempty"`
 	// Leads are tables that applications write to first. They are plugged and not fenced.
 	Leads []ident.Table `json:"leads,omitempty"`
+	// Prepare asks only for what holds up no writer, so that all nodes begin to hold at the same time.
+	Prepare bool `json:"prepare,omitempty"`
 	// Readers makes reads wait too, as they would be in the way of DDL.
 	Readers bool `json:"readers,omitempty"`
 	// Needed is false for a fence that the author can go on without.
@@ -38,17 +40,23 @@ type DrainRequest struct {
 	Pass map[ident.NodeID]ident.LSN `json:"pass,omitempty"`
 	// Barrier asks for a barrier of the node's own, once it has passed those.
 	Barrier bool `json:"barrier,omitempty"`
+	// Unless is the Mark of the node's last barrier. While that is still its mark, it makes no other.
+	Unless ConsequenceMark `json:"unless,omitempty"`
 	// LeadsOf asks, with the barrier, for the leads of these tables.
 	LeadsOf []ident.Table `json:"leads_of,omitempty"`
 	// Unplug says that the drain is stuck, perhaps on a plug.
 	Unplug bool `json:"unplug,omitempty"`
 }
 
+// ConsequenceMark grows whenever a conflict gives a node something to send. 0 is unknown.
+type ConsequenceMark uint64
+
 // DrainReply has either the links that are still behind or the barrier.
 type DrainReply struct {
-	Behind  []LinkBehind  `json:"behind,omitempty"`
-	Barrier ident.LSN     `json:"barrier,omitempty"`
-	Leads   []ident.Table `json:"leads,omitempty"`
+	Behind  []LinkBehind    `json:"behind,omitempty"`
+	Barrier ident.LSN       `json:"barrier,omitempty"`
+	Mark    ConsequenceMark `json:"mark,omitempty"`
+	Leads   []ident.Table   `json:"leads,omitempty"`
 }
 
 // LinkBehind is a link into the node that answers.

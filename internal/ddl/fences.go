@@ -16,8 +16,12 @@ import (
 	"pgmm/internal/waypoint"
 )
 
-// blockedGrace lets a drain finish that has already passed what the author's locks hold up.
-const blockedGrace = 100 * time.Millisecond
+const (
+	// watchEvery is how often a fence's author is looked at, which stops all locking for a moment.
+	watchEvery = 50 * time.Millisecond
+	// blockedGrace lets a drain finish that has already passed what the author's locks hold up.
+	blockedGrace = 100 * time.Millisecond
+)
 
 // The bits in the value of a question for a fence.
 const (
@@ -112,7 +116,7 @@ func (s *Service) raise(ctx context.Context, rels []uint32, order admin.FenceOrd
 
 // watchAuthor returns when the fence is of no more use to its author.
 func (s *Service) watchAuthor(ctx context.Context, q question) error {
-	for began := time.Now(); pause(ctx, min(10*time.Millisecond+time.Since(began)/100, 50*time.Millisecond)); {
+	for pause(ctx, watchEvery) {
 		var waits, blocks bool
 		// Not under ctx, whose end would cost the pool a connection.
 		look, cancel := context.WithTimeout(context.WithoutCancel(ctx), peerPatience)
@@ -147,7 +151,9 @@ func (s *Service) cluster(state *consensus.State) fence.Cluster {
 // Hold answers admin.FenceHold.
 func (s *Service) Hold(ctx context.Context, order admin.FenceOrder) (admin.None, error) {
 	defer s.nudge()
-	waypoint.Reach("ddl: holding writes")
+	if !order.Prepare {
+		waypoint.Reach("ddl: holding writes")
+	}
 	return admin.None{}, s.holder.Hold(ctx, order)
 }
 

@@ -4,6 +4,7 @@
 // A fence belongs to a DDL turn. Raise, on the node with the turn, has each
 // node hold and then drain. Holder is one node's part:
 //
+//	prepared  The anchors are in place, and nobody waits yet.
 //	plugged   New statements wait. A writer cannot wait in a trigger, where it
 //	          already holds its table lock, so it waits in the lock's queue: a
 //	          connection, the anchor, holds a weak lock, and another, the plug,

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"pgmm/internal/admin"
 	"pgmm/internal/ident"
 )
@@ -49,11 +51,31 @@ func (h *Holder) Drain(ctx context.Context, self ident.NodeID, links Links, requ
 	var reply admin.DrainReply
 	var err error
 	if request.Barrier {
-		reply.Barrier, err = links.Barrier(ctx)
+		reply, err = h.barrier(ctx, links, request.Unless)
 	}
 	if err == nil && len(request.LeadsOf) > 0 {
 		reply.Leads, err = h.recentLeads(ctx, request.LeadsOf)
 		warm(ctx, h.pool, len(request.LeadsOf)+min(len(reply.Leads), sparePlugs))
 	}
+	return reply, err
+}
+
+// barrier makes none if the one with the mark unless has sent all consequences so far.
+func (h *Holder) barrier(ctx context.Context, links Links, unless admin.ConsequenceMark) (reply admin.DrainReply, err error) {
+	// A transaction that has drawn a number and is still open would escape the barrier. So the number is read first.
+	batch := &pgx.Batch{}
+	batch.Queue(`SELECT last_value + is_called::integer FROM mm.unsent_id_seq`).QueryRow(func(row pgx.Row) error { return row.Scan(&reply.Mark) })
+	var open bool
+	batch.Queue(`
+		SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'mm.unsent'::regclass AND mode = 'RowExclusiveLock'
+		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`,
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&open) })
+	if err := h.pool.SendBatch(ctx, batch).Close(); err != nil || reply.Mark == unless {
+		return reply, err
+	}
+	if open {
+		reply.Mark = 0
+	}
+	reply.Barrier, err = links.Barrier(ctx)
 	return reply, err
 }

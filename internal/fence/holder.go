@@ -51,10 +51,12 @@ type Holder struct {
 	pool *pgxpool.Pool
 
 	mu sync.Mutex
-	// turn and sent are those of the latest order to hold.
-	turn  uint64
-	sent  time.Time
-	plugs *plugs
+	// turn, epoch and sent are those of the latest order to hold.
+	turn, epoch uint64
+	sent        time.Time
+	plugs       *plugs
+	// preparedUntil is how long anchors may stay without a backstop.
+	preparedUntil time.Time
 }
 
 // NewHolder connects when first asked to hold.
@@ -79,7 +81,7 @@ func (h *Holder) Hold(ctx context.Context, order admin.FenceOrder) (err error) {
 	}
 	if order.Turn > h.turn {
 		h.unplug()
-		h.turn, h.sent = order.Turn, time.Time{}
+		h.turn, h.epoch, h.sent = order.Turn, order.Epoch, time.Time{}
 	}
 	if order.Sent.After(h.sent) {
 		h.sent = order.Sent
@@ -93,33 +95,56 @@ func (h *Holder) Hold(ctx context.Context, order admin.FenceOrder) (err error) {
 			return err
 		}
 	}
-	if len(order.Leads) > 0 {
-		leads, err := h.resolve(ctx, order.Leads, order.Epoch)
-		if err != nil {
-			return err
-		}
-		for _, lead := range leads[:min(len(leads), sparePlugs)] {
-			h.plugs.add(ctx, lead, false)
-		}
+	leads, err := h.resolve(ctx, order.Leads, order.Epoch)
+	if err != nil {
+		return err
+	}
+	if leads = leads[:min(len(leads), sparePlugs)]; order.Prepare {
+		return h.prepare(ctx, order, leads, tables)
+	}
+	h.preparedUntil = time.Time{}
+	for _, lead := range leads {
+		h.plugs.add(ctx, lead, false)
 	}
 	began := time.Now()
 	if err := h.quiet(ctx, order, tables, began); err != nil {
 		return err
 	}
-	var author *string
-	if order.AuthorXid != 0 {
-		xid := strconv.FormatUint(order.AuthorXid, 10)
-		author = &xid
-	}
-	_, err = h.pool.Exec(ctx, `
-		SELECT mm_private.put_backstop($1, $2, $3::text::xid8,
-			ARRAY(SELECT unnest($4::oid[]) UNION SELECT unnest(tables) FROM mm.held WHERE turn = $1))`,
-		order.Turn, order.Epoch, author, tables)
-	if err != nil {
+	if err := putBackstop(ctx, h.plugs.control, order, tables); err != nil {
 		return err
 	}
 	return h.waitOutWriters(ctx, order, tables, began)
 }
+
+func putBackstop(ctx context.Context, db pg.DB, order admin.FenceOrder, tables []uint32) error {
+	var author *string
+	if order.AuthorXid != 0 {
+		author = new(strconv.FormatUint(order.AuthorXid, 10))
+	}
+	_, err := db.Exec(ctx, `
+		SELECT mm_private.put_backstop($1, $2, $3::text::xid8,
+			ARRAY(SELECT unnest($4::oid[]) UNION SELECT unnest(tables) FROM mm.held WHERE turn = $1))`,
+		order.Turn, order.Epoch, author, tables)
+	return err
+}
+
+// prepare does what needs no writer to wait, and rehearses the rest, which a backend does slowly the first time.
+func (h *Holder) prepare(ctx context.Context, order admin.FenceOrder, leads, tables []uint32) error {
+	for _, table := range slices.Concat(leads, plugged(tables)) {
+		h.plugs.anchor(ctx, table)
+	}
+	h.preparedUntil = time.Now().Add(answerPatience)
+	if _, err := h.lockers(ctx, order, tables); err != nil {
+		return err
+	}
+	rehearsal, err := h.plugs.control.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(putBackstop(ctx, rehearsal, order, tables), rehearsal.Rollback(ctx))
+}
+
+func plugged(tables []uint32) []uint32 { return tables[:min(len(tables), maxPlugs-sparePlugs)] }
 
 // resolve leaves out a table that only other nodes have, since nothing can write to it here.
 func (h *Holder) resolve(ctx context.Context, wanted []ident.Table, epoch uint64) ([]uint32, error) {
@@ -143,7 +168,7 @@ func (h *Holder) resolve(ctx context.Context, wanted []ident.Table, epoch uint64
 // as well and it is let through: in the end all wait at their first statement.
 func (h *Holder) quiet(ctx context.Context, order admin.FenceOrder, tables []uint32, began time.Time) error {
 	for {
-		for _, table := range tables[:min(len(tables), maxPlugs-sparePlugs)] {
+		for _, table := range plugged(tables) {
 			h.plugs.add(ctx, table, order.Readers)
 		}
 		lockers, err := h.lockers(ctx, order, tables)
@@ -231,7 +256,7 @@ func (h *Holder) Unplug() {
 func (h *Holder) unplug() {
 	if h.plugs != nil {
 		h.plugs.close()
-		h.plugs = nil
+		h.plugs, h.preparedUntil = nil, time.Time{}
 	}
 }
 
@@ -247,12 +272,12 @@ func (h *Holder) Lift(ctx context.Context, over func(turn, epoch, reached uint64
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var turn, epoch, reached uint64
-	err = h.pool.QueryRow(ctx, `SELECT h.turn, h.epoch, e.epoch FROM mm.held h, mm.epoch e`).Scan(&turn, &epoch, &reached)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-	case err != nil || !over(turn, epoch, reached):
+	err = h.pool.QueryRow(ctx, `SELECT h.turn IS NOT NULL, coalesce(h.turn, $1), coalesce(h.epoch, $2), e.epoch FROM mm.epoch e LEFT JOIN mm.held h ON true`,
+		h.turn, h.epoch).Scan(&held, &turn, &epoch, &reached)
+	if err != nil || (held || time.Now().Before(h.preparedUntil)) && !over(turn, epoch, reached) {
 		return true, err
-	default:
+	}
+	if held {
 		if _, err := h.pool.Exec(ctx, `SELECT mm_private.lift_backstop()`); err != nil {
 			return true, err
 		}

@@ -31,10 +31,17 @@ type plugs struct {
 	pool *pgxpool.Pool
 	// control holds the pass, so that anchors wait even when no worker runs.
 	control *pgxpool.Conn
-	tables  map[uint32]bool
+	tables  map[uint32]*plug
 	conns   []*pgxpool.Conn
 	waiting sync.WaitGroup
 	left    atomic.Int32
+}
+
+// plug is an anchored table's connection that is to ask for the strong lock.
+type plug struct {
+	conn  *pgxpool.Conn
+	table string
+	set   bool
 }
 
 func newPlugs(ctx context.Context, pool *pgxpool.Pool) (*plugs, error) {
@@ -42,8 +49,8 @@ func newPlugs(ctx context.Context, pool *pgxpool.Pool) (*plugs, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plugs{pool: pool, control: control, tables: map[uint32]bool{}}
-	if _, err := control.Exec(ctx, `SELECT pg_try_advisory_lock_shared(mm_private.pass())`); err != nil {
+	p := &plugs{pool: pool, control: control, tables: map[uint32]*plug{}}
+	if _, err := control.Exec(ctx, `SELECT pg_try_advisory_lock_shared(mm_private.pass()), set_config('plan_cache_mode', 'force_generic_plan', false)`); err != nil {
 		p.close()
 		return nil, err
 	}
@@ -70,17 +77,17 @@ func warm(ctx context.Context, pool *pgxpool.Pool, plugs int) {
 	}
 }
 
-// add plugs a table if it can. It cannot when connections are short, or when
-// the table is locked against writers anyway.
-func (p *plugs) add(ctx context.Context, table uint32, readers bool) {
-	if p.tables[table] || len(p.tables) >= maxPlugs {
+// anchor prepares a table's plug, and holds up nobody yet. It cannot when
+// connections are short, or when the table is locked against writers anyway.
+func (p *plugs) anchor(ctx context.Context, table uint32) {
+	if p.tables[table] != nil || len(p.tables) >= maxPlugs {
 		return
 	}
 	anchor, err := p.pool.Acquire(ctx)
 	if err != nil {
 		return
 	}
-	plug, err := p.pool.Acquire(ctx)
+	second, err := p.pool.Acquire(ctx)
 	if err != nil {
 		anchor.Release()
 		return
@@ -95,25 +102,34 @@ func (p *plugs) add(ctx context.Context, table uint32, readers bool) {
 	if err != nil || !anchored {
 		_, _ = anchor.Exec(ctx, `ROLLBACK`) // the pool drops a connection that is still in a transaction
 		anchor.Release()
-		plug.Release()
+		second.Release()
 		return
 	}
+	p.tables[table], p.conns = &plug{conn: second, table: name}, append(p.conns, anchor, second)
+	p.park(anchor, fmt.Sprintf("SELECT mm_private.anchor('%d ms'); ROLLBACK", plugLife.Milliseconds()))
+	p.awaitWaiting(ctx, anchor)
+}
+
+// add plugs a table if it can be anchored.
+func (p *plugs) add(ctx context.Context, table uint32, readers bool) {
+	p.anchor(ctx, table)
+	next := p.tables[table]
+	if next == nil || next.set {
+		return
+	}
+	next.set = true
 	mode := "EXCLUSIVE"
 	if readers {
 		mode = "ACCESS EXCLUSIVE"
 	}
-	p.tables[table] = true
-	p.park(anchor, fmt.Sprintf("SELECT mm_private.anchor('%d ms'); ROLLBACK", plugLife.Milliseconds()))
-	p.awaitWaiting(ctx, anchor)
-	lock := fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE", name, mode)
-	p.park(plug, fmt.Sprintf("SELECT mm_private.wait_for(%s, %d)", pg.Literal(lock), plugLife.Milliseconds()))
-	p.awaitWaiting(ctx, plug)
+	lock := fmt.Sprintf("LOCK TABLE ONLY %s IN %s MODE", next.table, mode)
+	p.park(next.conn, fmt.Sprintf("SELECT mm_private.wait_for(%s, %d)", pg.Literal(lock), plugLife.Milliseconds()))
+	p.awaitWaiting(ctx, next.conn)
 }
 
 // park leaves a connection waiting for a lock. A backend that waits does not
 // notice a closed socket, so only a cancel ends the wait early, not a context.
 func (p *plugs) park(conn *pgxpool.Conn, sql string) {
-	p.conns = append(p.conns, conn)
 	p.left.Add(1)
 	p.waiting.Go(func() {
 		defer p.left.Add(-1)

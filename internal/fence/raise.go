@@ -46,35 +46,47 @@ type Cluster struct {
 // that was written to them anywhere. After an error some nodes may still hold them.
 func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 	// Writers are not held while a node is away or a backlog is applied.
-	first, err := c.round(ctx, admin.DrainRequest{Barrier: true, LeadsOf: order.Tables}, order.Needed, false)
+	first, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
+		return c.pass(ctx, node, admin.DrainRequest{Barrier: true, LeadsOf: order.Tables}, order.Needed, false)
+	})
+	if err == nil {
+		err = c.passAll(ctx, first, order.Needed, false)
+	}
 	if err != nil {
 		return err
 	}
-	if _, err := c.round(ctx, admin.DrainRequest{Pass: first.barriers}, order.Needed, false); err != nil {
+	order.Leads, order.Sent, order.Prepare = first.leads, time.Now(), true
+	if err := c.each(ctx, func(ctx context.Context, node Node) error { return c.hold(ctx, node, order) }); err != nil {
 		return err
 	}
-	order.Leads, order.Sent = first.leads, time.Now()
-	err = c.each(ctx, func(ctx context.Context, node Node) error {
-		order := order
-		if node.ID != c.Self {
-			order.AuthorXid, order.AuthorPID = 0, 0
+	order.Prepare = false
+	writes, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
+		if err := c.hold(ctx, node, order); err != nil {
+			return admin.DrainReply{}, err
 		}
-		ctx, cancel := context.WithTimeout(ctx, holdPatience+answerPatience)
-		defer cancel()
-		_, err := admin.FenceHold.Call(ctx, c.Client, node.Address, order)
-		return blame(node, err)
+		return c.pass(ctx, node, admin.DrainRequest{Barrier: true}, order.Needed, true)
 	})
 	if err != nil {
 		return err
 	}
-	// The second barriers follow what the first ones' conflicts gave rise to.
-	var last outcome
-	for _, barrier := range []bool{true, true, false} {
-		if last, err = c.round(ctx, admin.DrainRequest{Pass: last.barriers, Barrier: barrier}, order.Needed, true); err != nil {
-			return err
-		}
+	// The second barriers follow what the first ones' conflicts gave rise to, if anything.
+	consequences, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
+		return c.pass(ctx, node, admin.DrainRequest{Pass: writes.barriers, Barrier: true, Unless: writes.marks[node.ID]}, order.Needed, true)
+	})
+	if err != nil || len(consequences.barriers) == 0 {
+		return err
 	}
-	return nil
+	return c.passAll(ctx, consequences, order.Needed, true)
+}
+
+func (c Cluster) hold(ctx context.Context, node Node, order admin.FenceOrder) error {
+	if node.ID != c.Self {
+		order.AuthorXid, order.AuthorPID = 0, 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, holdPatience+answerPatience)
+	defer cancel()
+	_, err := admin.FenceHold.Call(ctx, c.Client, node.Address, order)
+	return blame(node, err)
 }
 
 // Lift tells the nodes that a turn has no more use for its fence. One that does
@@ -92,18 +104,29 @@ func (c Cluster) Lift(ctx context.Context, turn uint64) {
 // outcome is the nodes' replies in one round.
 type outcome struct {
 	barriers map[ident.NodeID]ident.LSN
+	marks    map[ident.NodeID]admin.ConsequenceMark
 	leads    []ident.Table
 }
 
-// round returns once every node has passed the request's barriers.
-func (c Cluster) round(ctx context.Context, request admin.DrainRequest, needed, plugged bool) (outcome, error) {
+// passAll returns once every node has passed a round's barriers.
+func (c Cluster) passAll(ctx context.Context, of outcome, needed, plugged bool) error {
+	return c.each(ctx, func(ctx context.Context, node Node) error {
+		_, err := c.pass(ctx, node, admin.DrainRequest{Pass: of.barriers}, needed, plugged)
+		return err
+	})
+}
+
+// round asks all nodes at once.
+func (c Cluster) round(ctx context.Context, ask func(context.Context, Node) (admin.DrainReply, error)) (outcome, error) {
 	var mu sync.Mutex
-	all := outcome{barriers: map[ident.NodeID]ident.LSN{}}
+	all := outcome{barriers: map[ident.NodeID]ident.LSN{}, marks: map[ident.NodeID]admin.ConsequenceMark{}}
 	err := c.each(ctx, func(ctx context.Context, node Node) error {
-		reply, err := c.pass(ctx, node, request, needed, plugged)
+		reply, err := ask(ctx, node)
 		mu.Lock()
 		defer mu.Unlock()
-		all.barriers[node.ID] = reply.Barrier
+		if reply.Barrier != 0 {
+			all.barriers[node.ID], all.marks[node.ID] = reply.Barrier, reply.Mark
+		}
 		for _, lead := range reply.Leads {
 			if !slices.Contains(all.leads, lead) {
 				all.leads = append(all.leads, lead)
