@@ -167,7 +167,7 @@ func (a *applier) commit(ctx context.Context, tx *Tx, batch []*change.Txn) error
 	}
 	// Someone may be waiting for a barrier, a skip or a bare position.
 	tx.lazy = a.committed != nil && a.skip == nil && time.Since(a.flushedAt) < flushEvery &&
-		batch[len(batch)-1].CommittedAt != 0 && !hasMessage(batch, func(kind string) bool { return kind == kindBarrier })
+		batch[len(batch)-1].CommittedAt != 0 && !hasMessage(batch, kindBarrier)
 	if err := tx.Commit(ctx); err != nil {
 		return err
 	}

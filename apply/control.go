@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"pgmm/conflict"
 	"pgmm/internal/change"
@@ -40,13 +41,14 @@ func isPulse(c *change.Change) bool {
 
 // isAwaited reports whether someone is likely to be waiting for a transaction.
 func isAwaited(txn *change.Txn) bool {
-	return standsAlone(txn) || hasMessage([]*change.Txn{txn}, func(kind string) bool { return kind == kindBarrier })
+	return standsAlone(txn) || hasMessage([]*change.Txn{txn}, kindBarrier)
 }
 
-func hasMessage(txns []*change.Txn, is func(kind string) bool) bool {
+// hasMessage looks for one of some kinds or, if none is named, of any.
+func hasMessage(txns []*change.Txn, kinds ...string) bool {
 	for _, txn := range txns {
 		for i := range txn.Changes {
-			if kind := messageKind(&txn.Changes[i]); kind != "" && is(kind) {
+			if kind := messageKind(&txn.Changes[i]); kind != "" && (len(kinds) == 0 || slices.Contains(kinds, kind)) {
 				return true
 			}
 		}

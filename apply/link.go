@@ -22,6 +22,8 @@ type Config struct {
 	PeerName    string
 	Local, Peer pg.DSN
 	Log         *slog.Logger
+	// SpoolDir, if set, is where a backlog is kept on its way, which makes it faster.
+	SpoolDir string
 }
 
 func (c Config) origin() journal.Origin {

@@ -28,6 +28,7 @@ type rig struct {
 	server  *localpg.Server
 	cluster ident.ClusterID
 	nodes   []*rigNode
+	spool   string
 }
 
 type rigNode struct {
@@ -40,7 +41,7 @@ type rigNode struct {
 func newRig(t *testing.T, nodes int, tables string) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{t: t, server: testpg.Server(t), cluster: ident.ClusterID(strings.ToLower(rand.Text()[:16]))}
+	r := &rig{t: t, server: testpg.Server(t), spool: t.TempDir(), cluster: ident.ClusterID(strings.ToLower(rand.Text()[:16]))}
 	var ids []ident.NodeID
 	for id := range ident.NodeID(nodes) { //nolint:gosec // a handful
 		ids = append(ids, id+1)
@@ -87,7 +88,7 @@ func (r *rig) eachLink(do func(from, to int)) {
 func (r *rig) config(from, to int) apply.Config {
 	return apply.Config{
 		Link:     ident.Link{Cluster: r.cluster, From: r.nodes[from].id, To: r.nodes[to].id},
-		PeerName: fmt.Sprint(from), Local: r.nodes[to].dsn, Peer: r.nodes[from].dsn, Log: r.log(),
+		PeerName: fmt.Sprint(from), Local: r.nodes[to].dsn, Peer: r.nodes[from].dsn, Log: r.log(), SpoolDir: r.spool,
 	}
 }
 

@@ -58,7 +58,7 @@ var errUnskippable = &problem.Problem{
 // journal gets it too, as a relay may have to hand it on.
 func (tx *Tx) setAside(ctx context.Context, txn *change.Txn, reason string) error {
 	txns := []*change.Txn{txn}
-	if hasMessage(txns, func(string) bool { return true }) {
+	if hasMessage(txns) {
 		return errUnskippable
 	}
 	tables := []string{}

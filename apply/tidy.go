@@ -27,8 +27,8 @@ const (
 // tidyAfter finishes, after a heartbeat, the deletes that found no row. After a
 // barrier it sweeps also those that are not yet due, as someone waits to see the outcome.
 func (s *Session) tidyAfter(ctx context.Context, txns []*change.Txn) error {
-	eager := hasMessage(txns, func(kind string) bool { return kind == kindBarrier })
-	if !eager && !hasMessage(txns, func(kind string) bool { return kind == kindHeartbeat }) {
+	eager := hasMessage(txns, kindBarrier)
+	if !eager && !hasMessage(txns, kindHeartbeat) {
 		return nil
 	}
 	rows, _ := s.conn.Query(ctx, `

@@ -57,8 +57,9 @@ type Status struct {
 
 // Worker applies one link.
 type Worker struct {
-	cfg  Config
-	wake chan struct{}
+	cfg    Config
+	source *pgoutput.Source
+	wake   chan struct{}
 
 	mu     sync.Mutex
 	status Status
@@ -70,7 +71,13 @@ type Worker struct {
 
 // NewWorker makes a worker that has not started.
 func NewWorker(cfg Config) *Worker {
-	return &Worker{cfg: cfg, wake: make(chan struct{}, 1), status: Status{State: Connecting, Since: time.Now()}}
+	source := &pgoutput.Source{
+		DSN: cfg.Peer, Slot: cfg.Link.Name(), Publications: schema.Publications, SpoolDir: cfg.SpoolDir,
+		Declined: func(err error) {
+			cfg.Log.Info("streaming a backlog that could not be fetched, which is slower", "from", cfg.PeerName, "cause", err)
+		},
+	}
+	return &Worker{cfg: cfg, source: source, wake: make(chan struct{}, 1), status: Status{State: Connecting, Since: time.Now()}}
 }
 
 // Status may be called at any time.
@@ -96,6 +103,9 @@ func (w *Worker) Run(ctx context.Context) {
 		}
 		if w.Status().Position != before || errors.Is(err, errAgain) {
 			backoff = firstBackoff
+		}
+		if w.stuck != nil { // each attempt would fetch much, to apply nothing
+			w.source.Rest()
 		}
 		// A backend of ours that is about to exit may hold the origin or the slot for a moment.
 		if !errors.Is(err, errAgain) && (pg.Code(err) != pg.ObjectInUse || backoff == lastBackoff) {
@@ -136,6 +146,15 @@ func (w *Worker) connectAndStream(ctx context.Context, a *applier) (err error) {
 		return fmt.Errorf("connect to the local database: %w", err)
 	}
 	defer a.session.Close()
+	for {
+		if err := w.follow(ctx, a); !errors.Is(err, pgoutput.ErrReopen) {
+			return err
+		}
+	}
+}
+
+// follow checks the peer's slot, and applies one stream of it.
+func (w *Worker) follow(ctx context.Context, a *applier) error {
 	defer a.abandon(ctx)
 	stream, from, err := w.openStream(ctx, a.session)
 	if err != nil {
@@ -175,11 +194,12 @@ func (w *Worker) openStream(ctx context.Context, s *Session) (*pgoutput.Stream, 
 	}
 	// After a partition our former sender may not have noticed that we are gone.
 	if _, err := peer.Exec(ctx, `
-		SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots s JOIN pg_stat_replication r ON r.pid = s.active_pid
-		WHERE slot_name = $1`, w.cfg.Link.Name()); err != nil {
+		SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots
+		WHERE slot_name = $1 AND active_pid IN (SELECT pid FROM pg_stat_replication) OR slot_name = $2`,
+		w.source.Slot, pgoutput.CopyOf(w.source.Slot)); err != nil {
 		return nil, 0, err
 	}
-	stream, err := pgoutput.Open(ctx, w.cfg.Peer, w.cfg.Link.Name(), schema.Publications, from)
+	stream, err := w.source.Open(ctx, from)
 	if err != nil {
 		return nil, 0, fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 	}

@@ -53,7 +53,7 @@ func (m *member) runLinks(ctx context.Context) {
 func (m *member) linkConfig(peer consensus.Member) apply.Config {
 	return apply.Config{
 		Link:     ident.Link{Cluster: m.cluster, From: peer.ID, To: m.id},
-		PeerName: peer.Name, Local: m.cfg.DSN, Peer: peer.DSN, Log: m.log,
+		PeerName: peer.Name, Local: m.cfg.DSN, Peer: peer.DSN, Log: m.log, SpoolDir: m.folder.path,
 	}
 }
 

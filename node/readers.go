@@ -15,6 +15,7 @@ import (
 
 	"pgmm/consensus"
 	"pgmm/internal/ident"
+	"pgmm/internal/pgoutput"
 	"pgmm/internal/problem"
 	"pgmm/internal/terminal"
 )
@@ -52,6 +53,13 @@ func (m *member) readSlots(ctx context.Context) (map[string]slotReport, error) {
 		slots[name] = slot
 		return nil
 	})
+	// A peer that fetches its backlog reads a copy of its slot.
+	for name, slot := range slots {
+		if _, fetching := slots[pgoutput.CopyOf(name)]; fetching {
+			slot.Active = true
+			slots[name] = slot
+		}
+	}
 	return slots, err
 }
 

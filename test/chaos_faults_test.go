@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"pgmm/internal/pg"
 	"pgmm/internal/proc"
 	"pgmm/internal/proxy"
 	"pgmm/internal/testpg"
@@ -69,6 +70,7 @@ var chaosFaults = []chaosFault{
 		return func() {}
 	}},
 	{name: "refused connections", inject: func(b chaosBlow) func() { return impose(b.channels()(b.node), refusal) }},
+	{name: "far behind", inject: outrun},
 	{name: "silence", inject: func(b chaosBlow) func() { return impose(b.channels()(b.node), silence) }},
 	{name: "silence one way", inject: func(b chaosBlow) func() {
 		return impose(b.channels()(b.node), pick(b.random, proxy.Fault{HoldRequests: true}, proxy.Fault{HoldReplies: true}))
@@ -110,6 +112,18 @@ var clockStepBack = chaosFault{name: "clock step back", inject: func(b chaosBlow
 	b.node.stepClock(b.t, -300*time.Millisecond-upTo(b.random, 700*time.Millisecond))
 	return func() {}
 }}
+
+// outrun gives a node's peers so much WAL to read that they fetch it.
+func outrun(b chaosBlow) (mend func()) {
+	lift := impose(b.node.links[1:], refusal)
+	b.node.links[1].Reset()
+	// Another fault may have struck the server.
+	if conn, err := pg.Connect(b.t.Context(), b.node.DSN, "test", nil); err == nil {
+		_, _ = conn.Exec(b.t.Context(), `SELECT pg_logical_emit_message(false, 'test', ''), pg_switch_wal() FROM generate_series(1, 4)`)
+		pg.Close(conn)
+	}
+	return lift
+}
 
 // channels picks raft's connections, replication's or both.
 func (b chaosBlow) channels() func(*chaosNode) []*proxy.Proxy {

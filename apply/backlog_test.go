@@ -1,0 +1,106 @@
+package apply_test
+
+import (
+	"fmt"
+	"testing"
+
+	"pgmm/apply"
+	"pgmm/internal/pgoutput"
+	"pgmm/internal/testpg"
+)
+
+// Without keys, a change that is applied twice shows.
+const logs = `CREATE TABLE first (n int, v text); CREATE TABLE second (n int, v text)`
+
+// writeBacklog has node 0 write more than a worker reads ahead, and then into each of several WAL files.
+func (r *rig) writeBacklog(table string) {
+	r.t.Helper()
+	spanning := testpg.Connect(r.t, r.nodes[0].dsn)
+	testpg.Exec(r.t, spanning, `BEGIN; INSERT INTO `+table+` VALUES (0, 'begun early')`)
+	for n := range 30 {
+		r.exec(0, fmt.Sprintf(`INSERT INTO %s VALUES (%d, repeat('x', 1000000))`, table, n))
+	}
+	for n := range 6 {
+		r.exec(0, fmt.Sprintf(`INSERT INTO %s SELECT %d, pg_switch_wal()`, table, n))
+	}
+	testpg.Exec(r.t, spanning, `COMMIT`)
+}
+
+func (r *rig) lockOnTarget(table string) (unlock func()) {
+	r.t.Helper()
+	conn := testpg.Connect(r.t, r.nodes[1].dsn)
+	testpg.Exec(r.t, conn, `BEGIN; LOCK TABLE `+table)
+	return func() { testpg.Exec(r.t, conn, `COMMIT`) }
+}
+
+func (r *rig) awaitOnSource(what, condition string) {
+	r.t.Helper()
+	testpg.Eventually(r.t, what, func() bool { return testpg.Value[bool](r.t, r.nodes[0].app, "SELECT "+condition) })
+}
+
+func (r *rig) slot() string { return r.config(0, 1).Link.Name() }
+
+func (r *rig) slotCopy() string {
+	return `FROM pg_replication_slots WHERE slot_name = '` + pgoutput.CopyOf(r.slot()) + `'`
+}
+
+// wantCaughtUp also demands that a sender has taken over, and that the slot lets the WAL go.
+func (r *rig) wantCaughtUp(w *apply.Worker, tables ...string) {
+	r.t.Helper()
+	end := testpg.Value[string](r.t, r.nodes[0].app, `SELECT pg_current_wal_lsn()::text`)
+	r.catchUp(0, w)
+	r.awaitOnSource("a sender confirms the backlog", fmt.Sprintf(`NOT EXISTS (SELECT %s) AND EXISTS (
+		SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid WHERE slot_name = '%s' AND confirmed_flush_lsn >= '%s')`,
+		r.slotCopy(), r.slot(), end))
+	for _, table := range tables {
+		r.wantEverywhere(`SELECT count(*), sum(n) FROM `+table, "37|450")
+	}
+}
+
+func TestFetchedBacklogArrivesOnce(t *testing.T) {
+	t.Parallel()
+	for name, disturb := range map[string]func(*rig){
+		"undisturbed": func(*rig) {},
+		"when the fetching backend is ended": func(r *rig) {
+			r.exec(0, `SELECT pg_terminate_backend(active_pid) `+r.slotCopy())
+		},
+		"when the applying backend is ended": func(r *rig) {
+			r.exec(1, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'pgmm apply'`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2, logs)
+			r.writeBacklog("first")
+			unlock := r.lockOnTarget("first")
+			w, _ := r.start(0, 1)
+			r.awaitOnSource("the copy is ahead of the slot", `EXISTS (SELECT `+r.slotCopy()+` AND confirmed_flush_lsn - 16000000 > (
+				SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = '`+r.slot()+`'))`)
+			disturb(r)
+			unlock()
+			r.wantCaughtUp(w, "first")
+		})
+	}
+}
+
+func TestBacklogIsStreamedWithoutAFreeSlot(t *testing.T) {
+	r := newRig(t, 2, logs)
+	r.writeBacklog("first")
+	r.exec(0, `SELECT pg_create_physical_replication_slot('taken_' || n)
+		FROM generate_series(1, current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)) n`)
+	w, _ := r.start(0, 1)
+	r.wantCaughtUp(w, "first")
+}
+
+func TestLinkThatFallsBehindFetches(t *testing.T) {
+	r := newRig(t, 2, logs)
+	w, _ := r.start(0, 1)
+	r.catchUp(0, w)
+	unlockFirst, unlockSecond := r.lockOnTarget("first"), r.lockOnTarget("second")
+	r.writeBacklog("first")
+	r.writeBacklog("second")
+	testpg.Eventually(t, "the link has waited long", func() bool { return w.Status().State == apply.Waiting })
+	unlockFirst()
+	r.awaitOnSource("the backlog is fetched", `EXISTS (SELECT `+r.slotCopy()+`)`)
+	unlockSecond()
+	r.wantCaughtUp(w, "first", "second")
+}

@@ -1,0 +1,232 @@
+package pgoutput
+
+// A WAL sender makes a system call for each record that it reads and each
+// message that it sends, which is most of its work. The SQL interface makes
+// neither, but answers only when it has read all that was asked for. So a
+// backlog is fetched in stretches, each while the one before it is applied.
+//
+// Fetching moves a slot on, so it uses a temporary copy, which ends with the
+// connection. The slot itself moves only to what the caller has confirmed, and
+// a crash at any point loses nothing. Whatever fails, a sender takes over.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+)
+
+// In bytes of WAL.
+const (
+	// leastBacklog is what it pays to fetch.
+	leastBacklog = 32 << 20
+	// Each fetch first reads again from the slot's restart point. A stretch is as long as that, within these bounds.
+	leastStretch = 16 << 20
+	mostStretch  = 512 << 20
+	// From mostReread on, as behind a long transaction, a sender does better.
+	mostReread = 4 * mostStretch
+)
+
+const (
+	// advanceEvery is how often the slot is moved, which reads WAL too.
+	advanceEvery = 5 * time.Second
+	// restAfterFailure keeps a failing fetch from holding up the link.
+	restAfterFailure = time.Minute
+	// tempFileKB bounds the file in which the server gathers a stretch.
+	tempFileKB = 2 << 20
+)
+
+// CopyOf names the temporary copy of a slot, which exists while its backlog is fetched.
+func CopyOf(slot string) string { return slot + "_backlog" }
+
+type backlog struct {
+	*Stream
+	conn  *pgx.Conn
+	spool *spool
+
+	advanced   ident.LSN
+	advancedAt time.Time
+}
+
+// findBacklog returns a connection if there is a backlog that may be fetched.
+// Earlier minor releases can move a slot past catalog rows that it still needs.
+func (s *Stream) findBacklog() *pgx.Conn {
+	if s.SpoolDir == "" || time.Now().Before(s.restUntil) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, silenceLimit)
+	defer cancel()
+	conn, err := pg.ConnectBulk(ctx, s.DSN, "link", pg.Settings{"client_connection_check_interval": "1s"})
+	if err != nil {
+		return nil // a sender will say why
+	}
+	found, err := conn.Exec(ctx, `
+		SELECT FROM pg_replication_slots, CAST(current_setting('server_version_num') AS integer) version
+		WHERE slot_name = $1 AND pg_current_wal_flush_lsn() - $2::text::pg_lsn >= $3 AND $2::text::pg_lsn - restart_lsn < $4
+		  AND version % 100 >= CASE version / 10000 WHEN 15 THEN 13 WHEN 16 THEN 9 WHEN 17 THEN 5 ELSE 0 END`,
+		s.Slot, s.queued.String(), leastBacklog, int64(mostReread))
+	if err != nil || found.RowsAffected() == 0 {
+		s.decline(err)
+		pg.Close(conn)
+		return nil
+	}
+	return conn
+}
+
+// openBacklog returns nil unless there is a backlog and a slot to fetch it with.
+func (s *Stream) openBacklog() feed {
+	conn := s.findBacklog()
+	if conn == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, silenceLimit)
+	defer cancel()
+	_, err := conn.Exec(ctx, `
+		SELECT pg_replication_slot_advance(slot_name, $3::text::pg_lsn),
+		       (SELECT set_config(name, $4::integer::text, false) FROM pg_settings WHERE name = 'temp_file_limit' AND setting::integer NOT BETWEEN 0 AND $4)
+		FROM pg_copy_logical_replication_slot($1, $2, true)`, s.Slot, CopyOf(s.Slot), s.queued.String(), tempFileKB)
+	if err != nil {
+		s.decline(err)
+		pg.Close(conn)
+		return nil
+	}
+	return (&backlog{Stream: s, conn: conn, spool: newSpool(s.SpoolDir), advancedAt: time.Now()}).run
+}
+
+func (s *Stream) decline(err error) {
+	if err != nil && s.ctx.Err() == nil {
+		s.Rest()
+		s.Declined(err)
+	}
+}
+
+// Rest has backlogs streamed for a while. No Stream may be open.
+func (s *Source) Rest() { s.restUntil = time.Now().Add(restAfterFailure) }
+
+func (b *backlog) run() error {
+	ctx, cancel := context.WithCancel(b.ctx)
+	var fetching sync.WaitGroup
+	var failure error
+	fetching.Go(func() {
+		defer b.spool.end()
+		defer pg.Close(b.conn)
+		failure = b.fetchAll(ctx)
+	})
+	err := b.spool.replay(b.decodeAndPut, b.passTo)
+	cancel()
+	fetching.Wait()
+	b.spool.discard()
+	b.decline(cmp.Or(err, failure))
+	return ErrReopen
+}
+
+func (b *backlog) decodeAndPut(message []byte) error {
+	txn, err := b.decoder.decode(message)
+	if txn != nil && err == nil {
+		_, err = b.put(txn)
+	}
+	return err
+}
+
+// passTo moves the position to the end of a stretch.
+func (b *backlog) passTo(end ident.LSN) error {
+	if b.decoder.txn != nil {
+		return errMalformed
+	}
+	if end <= b.queued {
+		return nil
+	}
+	_, err := b.put(&change.Txn{Commit: end, End: end})
+	return err
+}
+
+// fetchAll returns after a stretch that reached the end of the WAL, unless another backlog has grown since.
+func (b *backlog) fetchAll(ctx context.Context) error {
+	for last := false; ; {
+		for !b.spool.hasRoom(ctx, reportEvery) {
+			if err := errors.Join(ctx.Err(), b.advance(ctx)); err != nil {
+				return err
+			}
+		}
+		if err := b.advance(ctx); err != nil {
+			return err
+		}
+		at, err := b.locate(ctx)
+		if err != nil || at.fetched-at.restart >= mostReread || last && at.flushed-at.fetched < leastBacklog {
+			return err
+		}
+		upto := min(at.flushed, at.fetched+min(max(at.fetched-at.restart, leastStretch), mostStretch))
+		if last = at.flushed-upto < leastStretch; last {
+			upto = at.flushed
+		}
+		if err := b.fetch(ctx, upto); err != nil {
+			return err
+		}
+	}
+}
+
+// whereabouts are the positions of the slot's copy, and the end of the WAL.
+type whereabouts struct{ restart, fetched, flushed ident.LSN }
+
+func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	err = b.conn.QueryRow(ctx, `
+		SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_flush_lsn()::text FROM pg_replication_slots WHERE slot_name = $1`,
+		CopyOf(b.Slot)).Scan(&at.restart, &at.fetched, &at.flushed)
+	return at, err
+}
+
+// fetch spools the transactions that commit before upto.
+func (b *backlog) fetch(ctx context.Context, upto ident.LSN) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
+	defer silence.Stop()
+	stretch, err := b.spool.begin(func() { b.noteContact(); silence.Reset(silenceLimit) })
+	if err != nil {
+		return err
+	}
+	defer stretch.close()
+	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, NULL, VARIADIC $3::text[])`,
+		CopyOf(b.Slot), upto.String(), b.options(pg.MajorVersion(b.conn.PgConn())))
+	for err == nil && rows.Next() {
+		err = stretch.add(ctx, rows.RawValues()[0])
+	}
+	if err != nil {
+		cancel(err) // else closing would read the rest
+	}
+	if rows.Close(); ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if rows.Err() != nil {
+		return rows.Err()
+	}
+	// It stops at the end of a record, which may lie behind upto.
+	at, err := b.locate(ctx)
+	if err != nil {
+		return err
+	}
+	return stretch.finish(ctx, at.fetched)
+}
+
+// advance lets the server drop the WAL that is confirmed.
+func (b *backlog) advance(ctx context.Context) error {
+	confirmed := ident.LSN(b.confirmed.Load())
+	if confirmed == b.advanced || time.Since(b.advancedAt) < advanceEvery {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	_, err := b.conn.Exec(ctx, `
+		SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) FROM pg_replication_slots
+		WHERE slot_name = $1 AND confirmed_flush_lsn < $2::text::pg_lsn`, b.Slot, confirmed.String())
+	b.advanced, b.advancedAt = confirmed, time.Now()
+	return err
+}

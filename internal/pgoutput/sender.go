@@ -1,0 +1,208 @@
+package pgoutput
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+)
+
+const (
+	reportEvery = time.Second
+	// A busy server answers only at half its timeout.
+	senderTimeout = "20s"
+	// idleEvery is how often WAL with nothing in it for us is confirmed.
+	idleEvery = 3 * time.Second
+	// From behindBy on, changes are read in large pieces, and from farBehindBy on perhaps fetched.
+	behindBy    = ident.Timestamp(100_000)
+	farBehindBy = ident.Timestamp(5_000_000)
+)
+
+// sender is a connection to a WAL sender. A goroutine of its own reports to
+// the server, so that it stays alive however long the caller takes.
+type sender struct {
+	*Stream
+	conn     net.Conn
+	frontend *pgproto3.Frontend
+	behind   atomic.Bool
+
+	idle       ident.LSN
+	lastSent   ident.Timestamp // by the server's clock, like the next three
+	lastQueued ident.Timestamp
+	lastNoted  ident.Timestamp
+	// lastLook is when it began, or last looked for a backlog.
+	lastLook ident.Timestamp
+}
+
+func (s *Stream) openSender() (feed, error) {
+	r := &sender{Stream: s}
+	conn, err := pg.ConnectReplication(s.ctx, s.DSN, "link", pg.Settings{"wal_sender_timeout": senderTimeout},
+		func(conn net.Conn) net.Conn { return pace(conn, &r.behind) })
+	if err != nil {
+		return nil, err
+	}
+	var arguments []string
+	for option := range slices.Chunk(s.options(pg.MajorVersion(conn)), 2) {
+		arguments = append(arguments, option[0]+" "+pg.Literal(option[1]))
+	}
+	start, stop := context.WithTimeout(s.ctx, silenceLimit)
+	defer stop()
+	if err := pglogrepl.StartReplication(start, conn, ident.Quote(s.Slot), s.queued, pglogrepl.StartReplicationOptions{PluginArgs: arguments}); err != nil {
+		pg.Close(conn)
+		return nil, err
+	}
+	// A PgConn cannot write while it waits to read.
+	raw, err := conn.Hijack()
+	if err != nil {
+		pg.Close(conn)
+		return nil, err
+	}
+	r.conn, r.frontend = raw.Conn, raw.Frontend
+	return r.run, nil
+}
+
+func (r *sender) run() error {
+	r.done.Go(func() {
+		r.cancel(r.keepAlive())
+		_ = r.conn.Close() // ends the read
+	})
+	for r.extendDeadline(); ; {
+		message, err := r.frontend.Receive()
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return errSilent
+		} else if err != nil {
+			return err
+		}
+		switch message := message.(type) {
+		case *pgproto3.CopyData:
+			if err := r.receive(message.Data); err != nil {
+				return err
+			}
+		case *pgproto3.ErrorResponse:
+			return pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			return errors.New("the peer's server is shutting down")
+		}
+	}
+}
+
+func (r *sender) extendDeadline() {
+	r.noteContact()
+	r.lastNoted = r.lastSent
+	_ = r.conn.SetReadDeadline(time.Now().Add(silenceLimit)) // fails only once closed, as the next read will
+}
+
+func (r *sender) receive(data []byte) error {
+	c := cursor{rest: data}
+	kind := c.uint8()
+	if kind == pglogrepl.XLogDataByteID {
+		c.take(8)
+	}
+	position := ident.LSN(c.uint64())
+	r.lastSent = ident.Timestamp(c.uint64()) //nolint:gosec // signed on the wire
+	if c.failed {
+		return errMalformed
+	}
+	if since := r.lastSent - r.lastNoted; since < 0 || since > behindBy {
+		r.extendDeadline()
+	}
+	if kind == pglogrepl.PrimaryKeepaliveMessageByteID {
+		return r.keepalive(position, c.uint8() != 0)
+	}
+	txn, err := r.decoder.decode(c.rest)
+	if open := r.decoder.txn; open != nil {
+		r.behind.Store(r.lastSent-open.CommittedAt > behindBy)
+	}
+	if txn == nil || err != nil {
+		return err
+	}
+	if err := r.put(txn); err != nil {
+		return err
+	}
+	return r.lookForBacklog(txn)
+}
+
+// lookForBacklog gives a new sender time to make up for its own start.
+func (r *sender) lookForBacklog(last *change.Txn) error {
+	if r.lastLook == 0 {
+		r.lastLook = r.lastSent
+	}
+	if last.End == 0 || r.lastSent-last.CommittedAt < farBehindBy || r.lastSent-r.lastLook < 2*farBehindBy {
+		return nil
+	}
+	r.lastLook = r.lastSent
+	if conn := r.findBacklog(); conn != nil {
+		pg.Close(conn)
+		return ErrReopen
+	}
+	r.extendDeadline()
+	return nil
+}
+
+// keepalive handles the server's word that it has sent all before position. A
+// server that asks for an answer may be waiting for it to shut down.
+func (r *sender) keepalive(position ident.LSN, urgent bool) error {
+	if urgent {
+		signal(r.report)
+	}
+	if r.decoder.txn != nil {
+		return nil
+	}
+	r.behind.Store(false)
+	position = max(position, r.queued)
+	due := urgent || r.lastSent-r.lastQueued > ident.Timestamp(idleEvery.Microseconds())
+	if !due || position == r.idle || position <= ident.LSN(r.confirmed.Load()) {
+		return nil
+	}
+	r.idle = position
+	return r.put(&change.Txn{Commit: position, End: position})
+}
+
+func (r *sender) put(txn *change.Txn) error {
+	r.lastQueued = r.lastSent
+	waited, err := r.Stream.put(txn)
+	if waited {
+		r.extendDeadline()
+	}
+	return err
+}
+
+func (r *sender) keepAlive() error {
+	ticker := time.NewTicker(reportEvery)
+	defer ticker.Stop()
+	for {
+		var wantAnswer byte
+		select {
+		case <-r.ctx.Done():
+			return nil
+		case <-r.report:
+		case <-ticker.C:
+			wantAnswer = 1
+		}
+		update := []byte{pglogrepl.StandbyStatusUpdateByteID}
+		for range 3 { // written, flushed, applied
+			update = binary.BigEndian.AppendUint64(update, r.confirmed.Load())
+		}
+		update = binary.BigEndian.AppendUint64(update, uint64(ident.TimestampOf(time.Now()))) //nolint:gosec // signed on the wire
+		frame, err := (&pgproto3.CopyData{Data: append(update, wantAnswer)}).Encode(nil)
+		if err != nil {
+			return err
+		}
+		_ = r.conn.SetWriteDeadline(time.Now().Add(silenceLimit)) // fails only once closed, as the write will
+		if _, err := r.conn.Write(frame); err != nil {
+			return err
+		}
+	}
+}
