@@ -9,6 +9,7 @@ import (
 	"pgmm/conflict"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
+	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
@@ -55,8 +56,9 @@ type applier struct {
 	failedAt     ident.LSN
 	failingSince time.Time
 	flushedAt    time.Time
-	contended    bool // as the last commit was
-	large        *Tx  // open between the parts of a large transaction
+	contended    bool   // as the last commit was
+	large        *Tx    // open between the parts of a large transaction
+	stopWaking   func() // set during a large transaction
 }
 
 // apply commits whole transactions, or takes the next part of a large one.
@@ -136,9 +138,12 @@ func (a *applier) attempt(ctx context.Context, batch []*change.Txn) (committed *
 			return nil, err
 		}
 	}
+	if !last.Whole() && a.stopWaking == nil {
+		a.stopWaking = pg.WakeWALWriter(ctx, a.session.dsn)
+	}
 	defer func() {
 		if a.large == nil {
-			tx.Rollback(ctx)
+			a.end(ctx, tx)
 		}
 	}()
 	if a.skip != nil && last.Commit == a.skip.commit && last.CommittedAt != 0 {
@@ -221,8 +226,16 @@ func (a *applier) begin(ctx context.Context, batch []*change.Txn) (*Tx, error) {
 // abandon rolls back a large transaction whose other parts will not come.
 func (a *applier) abandon(ctx context.Context) {
 	if a.large != nil {
-		a.large.Rollback(ctx)
+		a.end(ctx, a.large)
 		a.large = nil
+	}
+}
+
+func (a *applier) end(ctx context.Context, tx *Tx) {
+	tx.Rollback(ctx)
+	if a.stopWaking != nil {
+		a.stopWaking()
+		a.stopWaking = nil
 	}
 }
 

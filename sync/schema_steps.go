@@ -106,7 +106,10 @@ func (j *Join) buildIndexes(ctx context.Context, local *pgx.Conn) error {
 		close: func(conn *pgx.Conn) { pg.Close(conn) },
 	}.run(ctx, func(feeding context.Context, tasks chan<- func(*pgx.Conn) error) {
 		for _, seq := range steps {
-			send(feeding, tasks, func(conn *pgx.Conn) error { return runStep(ctx, conn, seq) })
+			send(feeding, tasks, func(conn *pgx.Conn) error {
+				defer pg.WakeWALWriter(ctx, j.Local)()
+				return runStep(ctx, conn, seq)
+			})
 		}
 	})
 }

@@ -18,6 +18,7 @@ type worker struct {
 	donor    *pgx.Conn
 	session  *apply.Session
 	local    *pgx.Conn // the session's
+	localDSN pg.DSN
 	progress *Progress
 }
 
@@ -37,7 +38,7 @@ func (s *Source) openWorker(ctx context.Context, suffix string) (*worker, error)
 		session.Close()
 		return nil, err
 	}
-	return &worker{donorID: s.Link.From, donor: donor, session: session, local: session.Conn(), progress: s.Progress}, nil
+	return &worker{donorID: s.Link.From, donor: donor, session: session, local: session.Conn(), localDSN: s.Local, progress: s.Progress}, nil
 }
 
 func (w *worker) close() {
