@@ -82,6 +82,19 @@ func TestFetchedBacklogArrivesOnce(t *testing.T) {
 	}
 }
 
+// A peer that sees neither a sender nor the copy may give the node up.
+func TestCopyStaysUntilTheBacklogIsApplied(t *testing.T) {
+	r := newRig(t, 2, logs)
+	r.writeBacklog("first")
+	r.exec(0, `INSERT INTO second VALUES (1)`)
+	unlock := r.lockOnTarget("second")
+	w, _ := r.start(0, 1)
+	testpg.Eventually(t, "the link has waited long", func() bool { return w.Status().State == apply.Waiting })
+	testpg.WantRows(t, r.nodes[0].app, `SELECT count(*) `+r.slotCopy(), "1")
+	unlock()
+	r.wantCaughtUp(w, "first")
+}
+
 func TestBacklogIsStreamedWithoutAFreeSlot(t *testing.T) {
 	r := newRig(t, 2, logs)
 	r.writeBacklog("first")

@@ -67,7 +67,7 @@ func (m *member) slotFor(peer consensus.Member) string {
 	return ident.Link{Cluster: m.cluster, From: m.id, To: peer.ID}.Name()
 }
 
-// readerProgress is when a peer was last seen to confirm more.
+// readerProgress is when a peer was last seen to read or to confirm more.
 type readerProgress struct {
 	confirmed ident.LSN
 	at        time.Time
@@ -91,7 +91,7 @@ func (m *member) limitWAL(ctx context.Context, progress map[ident.NodeID]readerP
 	notReading := 0
 	for _, peer := range m.group.State().Peers(m.id) {
 		slot, exists := slots[m.slotFor(peer)]
-		if seen, ok := progress[peer.ID]; !ok || seen.confirmed != slot.Confirmed {
+		if seen, ok := progress[peer.ID]; !ok || slot.Active || seen.confirmed != slot.Confirmed {
 			progress[peer.ID] = readerProgress{slot.Confirmed, time.Now()}
 		}
 		if slot.Active {

@@ -48,7 +48,8 @@ type DrainRequest struct {
 	Unplug bool `json:"unplug,omitempty"`
 }
 
-// ConsequenceMark grows whenever a conflict gives a node something to send. 0 is unknown.
+// ConsequenceMark grows whenever a conflict gives a node something to send.
+// It is 0 while the node is in the middle of one, or has tombstones to sweep.
 type ConsequenceMark uint64
 
 // DrainReply has either the links that are still behind or the barrier.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -142,17 +143,14 @@ func fence(ctx context.Context, t trial) (figures, error) {
 	accounts := t.tableRows(10 * accountsPerBranch)
 	return t.with(ctx, shape{nodes: 3, setup: pgbenchSetup(accounts), counters: balances}, func(r *rig) (figures, error) {
 		const clientsPerNode = 2
-		// Else the disk is still busy with the join.
-		if err := errors.Join(r.everywhere(ctx, "CHECKPOINT"), touchMemory()); err != nil {
-			return nil, err
-		}
+		syscall.Sync() // else the disk is still busy with the join
 		logs := make([]clientLog, clientsPerNode*len(r.nodes))
 		clients, running := errgroup.WithContext(ctx)
 		stop := make(chan struct{})
 		for i := range logs {
 			clients.Go(func() error { return logs[i].runTPCB(running, r, i, accounts, stop) })
 		}
-		time.Sleep(t.duration(2 * time.Second)) // until the load is steady
+		time.Sleep(t.duration(5 * time.Second)) // until the load is steady
 		var renames []interval
 		var err error
 		for i := 0; i < max(2, t.tableRows(20)) && err == nil; i++ {

@@ -65,15 +65,16 @@ func (h *Holder) barrier(ctx context.Context, links Links, unless admin.Conseque
 	// A transaction that has drawn a number and is still open would escape the barrier. So the number is read first.
 	batch := &pgx.Batch{}
 	batch.Queue(`SELECT last_value + is_called::integer FROM mm.unsent_id_seq`).QueryRow(func(row pgx.Row) error { return row.Scan(&reply.Mark) })
-	var open bool
+	var unsettled bool
 	batch.Queue(`
 		SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'mm.unsent'::regclass AND mode = 'RowExclusiveLock'
-		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`,
-	).QueryRow(func(row pgx.Row) error { return row.Scan(&open) })
+		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+		    OR EXISTS (SELECT FROM mm.tombstones WHERE unswept)`,
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&unsettled) })
 	if err := h.pool.SendBatch(ctx, batch).Close(); err != nil || reply.Mark == unless {
 		return reply, err
 	}
-	if open {
+	if unsettled {
 		reply.Mark = 0
 	}
 	reply.Barrier, err = links.Barrier(ctx)

@@ -53,4 +53,8 @@ func TestSecondBarrierIsMadeOnlyForConsequences(t *testing.T) {
 		}
 		testpg.WantRows(t, worker, `SELECT count(*) FROM mm.unsent`, "0")
 	}
+	testpg.Exec(t, worker, `INSERT INTO mm.tombstones (rel, hash, key, unswept) VALUES (1, 1, '(1)', true)`)
+	if mark := drain(0).Mark; mark != 0 {
+		t.Errorf("a node with a tombstone to sweep has the mark %d", mark)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -26,6 +27,9 @@ const (
 	// drainPatience is how long a link that runs may take to catch up. It is no
 	// less for a fence that is not needed yet, which cannot be had later.
 	drainPatience = time.Minute
+	// A catch-up that took closeEnough or longer has left another backlog, and is repeated.
+	closeEnough = 250 * time.Millisecond
+	catchUps    = 2
 )
 
 // Node is a data node as the node with the turn calls it.
@@ -45,27 +49,28 @@ type Cluster struct {
 // Raise returns once every node holds the order's tables, and has applied all
 // that was written to them anywhere. After an error some nodes may still hold them.
 func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
-	// Writers are not held while a node is away or a backlog is applied.
-	first, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
-		return c.pass(ctx, node, admin.DrainRequest{Barrier: true, LeadsOf: order.Tables}, order.Needed, false)
-	})
-	if err == nil {
-		err = c.passAll(ctx, first, order.Needed, false)
-	}
+	leads, err := c.catchUp(ctx, order)
 	if err != nil {
 		return err
 	}
-	order.Leads, order.Sent, order.Prepare = first.leads, time.Now(), true
+	order.Leads, order.Sent, order.Prepare = leads, time.Now(), true
 	if err := c.each(ctx, func(ctx context.Context, node Node) error { return c.hold(ctx, node, order) }); err != nil {
 		return err
 	}
 	order.Prepare = false
+	barrier := func(ctx context.Context, node Node) (admin.DrainReply, error) {
+		return c.pass(ctx, node, admin.DrainRequest{Barrier: true}, order.Needed, true)
+	}
 	writes, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
 		if err := c.hold(ctx, node, order); err != nil {
 			return admin.DrainReply{}, err
 		}
-		return c.pass(ctx, node, admin.DrainRequest{Barrier: true}, order.Needed, true)
+		return barrier(ctx, node)
 	})
+	// A barrier also has its readers sweep, which counts only once they hold too.
+	if err == nil && slices.Contains(slices.Collect(maps.Values(writes.marks)), 0) {
+		writes, err = c.round(ctx, barrier)
+	}
 	if err != nil {
 		return err
 	}
@@ -77,6 +82,22 @@ func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 		return err
 	}
 	return c.passAll(ctx, consequences, order.Needed, true)
+}
+
+// catchUp returns the tables' leads. It is why writers are not held while a node is away or a backlog is applied.
+func (c Cluster) catchUp(ctx context.Context, order admin.FenceOrder) ([]ident.Table, error) {
+	for attempt := 1; ; attempt++ {
+		latest, err := c.round(ctx, func(ctx context.Context, node Node) (admin.DrainReply, error) {
+			return c.pass(ctx, node, admin.DrainRequest{Barrier: true, LeadsOf: order.Tables}, order.Needed, false)
+		})
+		if err != nil {
+			return nil, err
+		}
+		began := time.Now()
+		if err := c.passAll(ctx, latest, order.Needed, false); err != nil || time.Since(began) < closeEnough || attempt == catchUps {
+			return latest.leads, err
+		}
+	}
 }
 
 func (c Cluster) hold(ctx context.Context, node Node, order admin.FenceOrder) error {

@@ -10,13 +10,12 @@ package pgoutput
 // a crash at any point loses nothing. Whatever fails, a sender takes over.
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
@@ -110,21 +109,43 @@ func (s *Stream) decline(err error) {
 // Rest has backlogs streamed for a while. No Stream may be open.
 func (s *Source) Rest() { s.restUntil = time.Now().Add(restAfterFailure) }
 
+// run keeps the copy until all is applied: by it the peer knows that we are not absent.
 func (b *backlog) run() error {
-	ctx, cancel := context.WithCancel(b.ctx)
-	var fetching sync.WaitGroup
-	var failure error
-	fetching.Go(func() {
-		defer b.spool.end()
-		defer pg.Close(b.conn)
-		failure = b.fetchAll(ctx)
+	defer pg.Close(b.conn)
+	applied := make(chan struct{})
+	both, ctx := errgroup.WithContext(b.ctx)
+	both.Go(func() error {
+		err := b.fetchAll(ctx)
+		if b.spool.end(); err != nil {
+			return err
+		}
+		return b.advanceUntil(ctx, applied)
 	})
-	err := b.spool.replay(b.decodeAndPut, b.passTo)
-	cancel()
-	fetching.Wait()
+	both.Go(func() error {
+		defer close(applied)
+		if err := b.spool.replay(ctx, b.decodeAndPut, b.passTo); err != nil {
+			return err
+		}
+		return b.awaitDrained(ctx)
+	})
+	b.decline(both.Wait())
 	b.spool.discard()
-	b.decline(cmp.Or(err, failure))
 	return ErrReopen
+}
+
+// advanceUntil leaves the next reader little to read again.
+func (b *backlog) advanceUntil(ctx context.Context, applied <-chan struct{}) error {
+	for {
+		select {
+		case <-applied:
+			b.advancedAt = time.Time{}
+			return b.advance(ctx)
+		case <-time.After(reportEvery):
+			if err := b.advance(ctx); err != nil {
+				return err
+			}
+		}
+	}
 }
 
 func (b *backlog) decodeAndPut(message []byte) error {

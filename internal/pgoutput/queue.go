@@ -64,6 +64,12 @@ func (q *queue) waitForRoom(ctx context.Context) error {
 	}
 }
 
+func (q *queue) empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.txns) == 0
+}
+
 func (q *queue) pressing(urgent func(*change.Txn) bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()

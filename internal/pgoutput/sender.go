@@ -1,6 +1,7 @@
 package pgoutput
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -145,7 +146,8 @@ func (r *sender) lookForBacklog(last *change.Txn) error {
 	r.lastLook = r.lastSent
 	if conn := r.findBacklog(); conn != nil {
 		pg.Close(conn)
-		return ErrReopen
+		// Until then the slot stays in use, or the peer would take us for absent.
+		return cmp.Or(r.awaitDrained(r.ctx), ErrReopen)
 	}
 	r.extendDeadline()
 	return nil

@@ -117,10 +117,10 @@ func (s *stretch) finish(ctx context.Context, end ident.LSN) error {
 func (s *stretch) close() { close(s.blocks) }
 
 // replay passes on each message, valid only during the call, and the end of each complete stretch.
-func (s *spool) replay(message func([]byte) error, end func(ident.LSN) error) error {
+func (s *spool) replay(ctx context.Context, message func([]byte) error, end func(ident.LSN) error) error {
 	for next := range s.stretches {
 		signal(s.taken)
-		err := next.replay(message)
+		err := next.replay(ctx, message)
 		_ = next.file.Close() // nothing in it is needed again
 		if err == nil && next.end != 0 {
 			err = end(next.end)
@@ -132,10 +132,13 @@ func (s *spool) replay(message func([]byte) error, end func(ident.LSN) error) er
 	return nil
 }
 
-func (s *stretch) replay(message func([]byte) error) error {
+func (s *stretch) replay(ctx context.Context, message func([]byte) error) error {
 	var block []byte
 	var offset int64
 	for size := range s.blocks {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		block = slices.Grow(block[:0], size)[:size]
 		if _, err := s.file.ReadAt(block, offset); err != nil {
 			return err

@@ -22,8 +22,11 @@ import (
 	"pgmm/internal/pg"
 )
 
-// silenceLimit is how long the server may send nothing.
-const silenceLimit = 25 * time.Second
+const (
+	// silenceLimit is how long the server may send nothing.
+	silenceLimit = 25 * time.Second
+	drainPoll    = 10 * time.Millisecond
+)
 
 // Source is a slot, of which one Stream may be open at a time.
 type Source struct {
@@ -93,8 +96,8 @@ func (s *Source) options(major int) []string {
 func (s *Stream) Next() ([]*change.Txn, error) {
 	for {
 		ended := context.Cause(s.ctx)
+		s.drained.Store(false)
 		if batch := s.queue.take(); len(batch) > 0 {
-			s.drained.Store(false)
 			return batch, nil
 		} else if ended != nil {
 			return nil, ended
@@ -149,6 +152,18 @@ func (s *Stream) put(txn *change.Txn) (waited bool, err error) {
 		return false, nil
 	}
 	return true, s.queue.waitForRoom(s.ctx)
+}
+
+// awaitDrained returns once the caller has dealt with all that was queued.
+func (s *Stream) awaitDrained(ctx context.Context) error {
+	for !s.queue.empty() || !s.drained.Load() {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(drainPoll):
+		}
+	}
+	return nil
 }
 
 var errSilent = errors.New("the peer's server has been silent for " + silenceLimit.String())
