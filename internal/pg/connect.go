@@ -21,7 +21,7 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	bulkReadBytes = 256 << 10
+	bulkReadBytes  = 256 << 10
 )
 
 var errNoDatabase = &problem.Problem{What: "this node is a witness, and has no database", Fix: "name another node with --node"}

@@ -107,7 +107,7 @@ func (s *Stream) decline(err error) {
 }
 
 // Rest has backlogs streamed for a while. No Stream may be open.
-func (s *Source) Rest() { s.restUntil = time.Now().Add(restAfterFailure) }
+func (source *Source) Rest() { source.restUntil = time.Now().Add(restAfterFailure) }
 
 // run keeps the copy until all is applied: by it the peer knows that we are not absent.
 func (b *backlog) run() error {

@@ -84,8 +84,8 @@ func (source *Source) Open(ctx context.Context, from ident.LSN) (_ *Stream, err 
 }
 
 // options are the plugin's, as names and values in turn.
-func (s *Source) options(major int) []string {
-	options := []string{"proto_version", "1", "publication_names", s.Publications}
+func (source *Source) options(major int) []string {
+	options := []string{"proto_version", "1", "publication_names", source.Publications}
 	if major >= 16 {
 		options = append(options, "origin", "none")
 	}
