@@ -127,7 +127,8 @@ func (c *chaosClients) everyOr(wake <-chan struct{}, limit time.Duration, act fu
 func bearable(err error) bool {
 	code := pg.Code(err)
 	return code == "" && !errors.Is(err, context.DeadlineExceeded) ||
-		strings.HasPrefix(code, "40") || strings.HasPrefix(code, "57P") || strings.Contains(err.Error(), "No space left on device")
+		strings.HasPrefix(code, "40") || strings.HasPrefix(code, "57P") || strings.Contains(err.Error(), "No space left on device") ||
+		strings.Contains(err.Error(), "could not write init file") // how a new backend reports a full disk
 }
 
 // book makes one transaction. A passing node may be closed, or lack the tables.
