@@ -23,9 +23,10 @@ var lostServer = regexp.MustCompile(`connection to server|server closed the conn
 // Archive is a database's schema, dumped under one snapshot and held in memory.
 type Archive struct {
 	// Entries are in an order in which they can be created.
-	Entries []Entry
-	tool    Tool
-	data    []byte
+	Entries         []Entry
+	tool            Tool
+	data            []byte
+	internalOptions []string
 }
 
 // Omit names what is left out of the SQL for an entry.
@@ -54,6 +55,11 @@ func (t Tool) Dump(ctx context.Context, dsn pg.DSN, excludeSchemas ...string) (*
 	archive := &Archive{tool: t}
 	if archive.data, err = t.run(ctx, "pg_dump", args, conn.env, nil); err != nil {
 		return nil, err
+	}
+	if bytes.Contains(archive.data, []byte("pg_attver=")) {
+		if archive.internalOptions, err = internalOptions(ctx, dsn); err != nil {
+			return nil, err
+		}
 	}
 	all, err := archive.restore(ctx, "--list", "--verbose")
 	if err != nil {
@@ -91,7 +97,7 @@ func (a *Archive) SQL(ctx context.Context, entries []Entry, omit Omit, major int
 		}
 	}
 	script, err := a.restore(ctx, args...)
-	return forServer(script, major), err
+	return withoutOptions(forServer(script, major), a.internalOptions), err
 }
 
 var restrictLine = regexp.MustCompile(`(?m)^\\restrict (\w+)$`)

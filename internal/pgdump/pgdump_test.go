@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"pgmm/internal/localpg"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 	"pgmm/internal/testpg"
@@ -54,4 +55,25 @@ func TestForServerLeavesUsersTextAlone(t *testing.T) {
 	if got, want := forServer(script, 15), "\nSET statement_timeout = 0;\n"+body+"\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestNewerToolCopiesAlteredColumns(t *testing.T) {
+	older, newer, err := localpg.FindTwo(t.Context())
+	testpg.Must(t, err)
+	source := testpg.DatabaseOn(t, testpg.ServerWith(t, localpg.Options{Install: older}))
+	target := testpg.Connect(t, testpg.DatabaseOn(t, testpg.ServerWith(t, localpg.Options{Install: newer})))
+	const comment = "\nALTER TABLE ONLY public.t ALTER COLUMN a SET (pg_attver=1);\n"
+	testpg.Exec(t, testpg.Connect(t, source), `
+		CREATE TABLE t (a int, "b ""c""" int); COMMENT ON TABLE t IS '`+comment+`';
+		ALTER TABLE t ALTER "b ""c""" SET (n_distinct = 5); ALTER TABLE t ALTER a TYPE bigint, ALTER "b ""c""" TYPE text`)
+
+	tool, err := Find(t.Context(), []string{newer.Bin}, older.Major)
+	testpg.Must(t, err)
+	archive, err := tool.Dump(t.Context(), source)
+	testpg.Must(t, err)
+	script, err := archive.SQL(t.Context(), archive.Entries, Omit{}, newer.Major)
+	testpg.Must(t, err)
+	testpg.Exec(t, target, script)
+	testpg.WantRows(t, target, `SELECT o FROM pg_attribute, unnest(attoptions) o WHERE attrelid = 'public.t'::regclass`, "n_distinct=5")
+	testpg.WantRows(t, target, `SELECT obj_description('public.t'::regclass)`, comment)
 }
