@@ -19,6 +19,8 @@ const (
 	slabBytes   = 256 << 10
 	slabValues  = 8 << 10
 	slabChanges = 1 << 10
+	// A slab keeps all rows alive that it has pointed to, so it is left once they hold slabReach.
+	slabReach = 2 << 20
 
 	valueOverhead  = 24
 	changeOverhead = 64
@@ -36,6 +38,7 @@ type decoder struct {
 	bytes   []byte
 	values  [][]byte
 	changes []change.Change // of txn, with room to spare
+	reach   int             // bytes that were cut since the last two were left
 }
 
 // cursor reads one message. Past its end it yields zeros and notes the failure.
@@ -92,7 +95,6 @@ func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
 	default:
 		if err = d.row(change.Op(tag), c); d.txn.Size >= partBytes {
 			done = d.cut()
-			// A slab shared with the next part would keep this one's rows alive.
 			d.changes = make([]change.Change, 0, len(done.Changes)+slabChanges)
 			d.txn = &change.Txn{Commit: done.Commit, CommittedAt: done.CommittedAt, XID: done.XID, Part: done.Part + 1}
 		}
@@ -106,6 +108,9 @@ func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
 func (d *decoder) cut() *change.Txn {
 	n := len(d.changes)
 	d.txn.Changes, d.changes = d.changes[:n:n], d.changes[n:]
+	if d.reach += d.txn.Size; d.reach >= slabReach {
+		d.changes, d.values, d.reach = nil, nil, 0
+	}
 	return d.txn
 }
 
