@@ -13,6 +13,9 @@ import (
 	"pgmm/internal/ident"
 )
 
+// longValue is the size from which a value is worth sparing some work.
+const longValue = 1000
+
 // writeFast deletes and updates the rows that certainly lose without a
 // conflict. It returns the keys to insert unseen, and those still to be decided.
 func (tx *Tx) writeFast(ctx context.Context, t *table, keys []*keyed) (inserts, rest []*keyed, err error) {
@@ -77,9 +80,8 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, hea
 	}
 	p := tx.newParams(len(keys))
 	olds := mapped(keys, func(k *keyed) change.Row { return k.first().Old })
-	compared := slices.DeleteFunc(slices.Clone(t.All), func(c int) bool { return t.Columns[c].Counter })
-	verb, old, lesser := head(p), p.literals(olds, compared), tx.lesserSQL(t, p)
-	sql := fmt.Sprintf("%s %s AND %s AND %s = %s RETURNING s.i::pg_catalog.text", verb, p.keyJoin(t.Table, olds), lesser, rowText(t.Table, compared), old)
+	verb, same, lesser := head(p), sameSQL(t, p, olds), tx.lesserSQL(t, p)
+	sql := fmt.Sprintf("%s %s AND %s AND %s RETURNING s.i::pg_catalog.text", verb, p.keyJoin(t.Table, olds), lesser, same)
 	passed := make([]bool, len(keys))
 	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
 		i, err := rowNumber(values[0], p)
@@ -97,6 +99,30 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, hea
 		}
 	}
 	return done, rest, nil
+}
+
+// sameSQL is the condition that the row t prints as its match in rows, counters aside.
+// Long values are compared one by one, as quoting them for a row literal is slow.
+func sameSQL(t *table, p *params, rows []change.Row) string {
+	var short []int
+	var terms []string
+	for c, column := range t.Columns {
+		size := 0
+		for _, row := range rows {
+			size += len(row[c])
+		}
+		switch {
+		case column.Counter:
+		case size < longValue*len(rows):
+			short = append(short, c)
+		default:
+			// Unlike a cast, concat prints as the stream does, and num_nulls does not look inside a row.
+			terms = append(terms, fmt.Sprintf(
+				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.concat(t.%[1]s) END COLLATE pg_catalog."C" IS NOT DISTINCT FROM %[2]s`,
+				ident.Quote(column.Name), p.column(func(i int) []byte { return rows[i][c] })))
+		}
+	}
+	return strings.Join(append(terms, rowText(t.Table, short)+" = "+p.literals(rows, short)), " AND ")
 }
 
 // lesserSQL is the condition that the row t loses to every change in the batch:
@@ -122,10 +148,18 @@ func assignments(t *table, p *params, keys []*keyed, before func(*keyed) change.
 	var sets []string
 	for c, column := range t.Columns {
 		name := ident.Quote(column.Name)
+		changes := func(k *keyed) bool { return !change.SameValue(before(k)[c], k.outcome.Row[c]) }
 		switch {
 		case adding && column.Counter:
 			sets = append(sets, fmt.Sprintf("%s = t.%s::pg_catalog.numeric + %s", name, name, p.typed(rows, c, "pg_catalog.numeric")))
-		case slices.ContainsFunc(keys, func(k *keyed) bool { return !change.SameValue(before(k)[c], k.outcome.Row[c]) }):
+		case !slices.ContainsFunc(keys, changes):
+		case slices.ContainsFunc(keys, func(k *keyed) bool { return len(k.outcome.Row[c]) >= longValue && !changes(k) }):
+			// A TOAST value that is assigned to itself is not stored again.
+			changed := mapped(keys, changes)
+			flag := p.column(func(i int) []byte { return onlyIf(changed[i], []byte{}) })
+			value := p.column(func(i int) []byte { return onlyIf(changed[i], rows[i][c]) })
+			sets = append(sets, fmt.Sprintf("%[1]s = CASE WHEN %[2]s IS NULL THEN t.%[1]s ELSE %[3]s::%[4]s END", name, flag, value, column.Type))
+		default:
 			sets = append(sets, name+" = "+p.typed(rows, c, column.Type))
 		}
 	}
@@ -135,4 +169,11 @@ func assignments(t *table, p *params, keys []*keyed, before func(*keyed) change.
 	// Even an update that changes nothing gives the row its version.
 	name := ident.Quote(t.Columns[slices.IndexFunc(t.Columns, func(c catalog.Column) bool { return !c.IdentityAlways })].Name)
 	return name + " = t." + name
+}
+
+func onlyIf(condition bool, value []byte) []byte {
+	if condition {
+		return value
+	}
+	return nil
 }
