@@ -41,6 +41,16 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
 		tx.entry.Peer, tx.entry.Position = tx.author, max(last.Commit, last.End)
 	}
 
+	finish := tx.encoder.Start(events)
+	err := tx.writeChanges(ctx, txns)
+	encoded := finish()
+	if err != nil {
+		return err
+	}
+	return tx.appendPart(ctx, encoded)
+}
+
+func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn) error {
 	for _, txn := range txns {
 		for i := range txn.Changes {
 			if err := tx.take(ctx, txn, &txn.Changes[i]); err != nil {
@@ -51,15 +61,12 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
 	if err := tx.flush(ctx); err != nil {
 		return err
 	}
-	if last.End != 0 {
+	if txns[len(txns)-1].End != 0 {
 		if err := tx.writeStaged(ctx); err != nil {
 			return err
 		}
 	}
-	if err := tx.sendConsequences(ctx); err != nil {
-		return err
-	}
-	return tx.appendPart(ctx, events)
+	return tx.sendConsequences(ctx)
 }
 
 func (tx *Tx) take(ctx context.Context, txn *change.Txn, c *change.Change) error {

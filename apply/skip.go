@@ -68,15 +68,16 @@ func (tx *Tx) setAside(ctx context.Context, txn *change.Txn, reason string) erro
 			tables = append(tables, name)
 		}
 	}
+	events := tx.encoder.Encode(txns)
 	if _, err := tx.conn.Exec(ctx, `
 		INSERT INTO mm.skipped (xid, part, peer, committed_at, reason, tables, changes, events)
 		VALUES (pg_current_xact_id(), $1, $2, $3, $4, $5, $6, $7)`,
-		txn.Part, tx.author, txn.CommittedAt.Time(), reason, tables, len(txn.Changes), tx.encoder.Encode(txns)); err != nil {
+		txn.Part, tx.author, txn.CommittedAt.Time(), reason, tables, len(txn.Changes), events); err != nil {
 		return err
 	}
 	tx.cover(txn.CommittedAt)
 	tx.entry.Peer, tx.entry.Position = tx.author, max(txn.Commit, txn.End)
-	return tx.appendPart(ctx, txns)
+	return tx.appendPart(ctx, events)
 }
 
 // RetrySkipped applies a transaction from mm.skipped with its own version, so

@@ -126,9 +126,9 @@ func (tx *Tx) record(t *catalog.Table, row change.Row, version conflict.Version)
 	tx.versions.Add(journal.IDOf(t.OID, tx.scratch), version)
 }
 
-// appendPart writes the events, and the versions recorded since the last part.
-func (tx *Tx) appendPart(ctx context.Context, events []*change.Txn) error {
-	tx.entry.Versions, tx.entry.Events = tx.versions.Take(), tx.encoder.Encode(events)
+// appendPart writes encoded events, if any, and the versions recorded since the last part.
+func (tx *Tx) appendPart(ctx context.Context, events []byte) error {
+	tx.entry.Versions, tx.entry.Events = tx.versions.Take(), events
 	if err := journal.Append(ctx, tx.conn, tx.entry); err != nil {
 		return fmt.Errorf("write the journal: %w", err)
 	}

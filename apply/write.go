@@ -23,39 +23,48 @@ func (tx *Tx) insert(ctx context.Context, t *catalog.Table, rows []change.Row) e
 	if len(t.Columns) > 0 {
 		target += " (" + strings.Join(mapped(t.ColumnNames(), ident.Quote), ", ") + ")"
 	}
-	p := tx.newParams(len(rows))
 	if t.Direct && len(rows) >= copyFrom {
-		p.encoded = appendCopyText(p.encoded[:0], rows)
-		_, err := tx.conn.PgConn().CopyFrom(ctx, bytes.NewReader(p.encoded), "COPY "+target+" FROM STDIN")
+		_, err := tx.conn.PgConn().CopyFrom(ctx, &copyText{rows: rows}, "COPY "+target+" FROM STDIN")
 		return err
 	}
+	p := tx.newParams(len(rows))
 	values := strings.Join(mapped(t.All, func(c int) string { return p.typed(rows, c, t.Columns[c].Type) }), ", ")
 	sql := fmt.Sprintf("INSERT INTO %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", target, values, p.source())
 	return tx.run(ctx, t, statement{sql: sql}, p, nil)
 }
 
+// copyText encodes rows as they are read, so that the server writes the first meanwhile.
+type copyText struct {
+	rows    []change.Row
+	encoded bytes.Buffer
+}
+
+func (c *copyText) Read(p []byte) (int, error) {
+	for ; len(c.rows) > 0 && c.encoded.Len() < len(p); c.rows = c.rows[1:] {
+		c.encoded.Write(appendCopyText(c.encoded.AvailableBuffer(), c.rows[0]))
+	}
+	return c.encoded.Read(p)
+}
+
 var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
 
-func appendCopyText(b []byte, rows []change.Row) []byte {
-	for _, row := range rows {
-		for c, value := range row {
-			if c > 0 {
-				b = append(b, '\t')
-			}
-			if value == nil {
-				b = append(b, `\N`...)
-			}
-			plain := 0
-			for i, char := range value {
-				if escape := copyEscapes[char]; escape != 0 {
-					b, plain = append(append(b, value[plain:i]...), '\\', escape), i+1
-				}
-			}
-			b = append(b, value[plain:]...)
+func appendCopyText(b []byte, row change.Row) []byte {
+	for c, value := range row {
+		if c > 0 {
+			b = append(b, '\t')
 		}
-		b = append(b, '\n')
+		if value == nil {
+			b = append(b, `\N`...)
+		}
+		plain := 0
+		for i, char := range value {
+			if escape := copyEscapes[char]; escape != 0 {
+				b, plain = append(append(b, value[plain:i]...), '\\', escape), i+1
+			}
+		}
+		b = append(b, value[plain:]...)
 	}
-	return b
+	return append(b, '\n')
 }
 
 // update writes the outcomes of keys whose rows are locked.

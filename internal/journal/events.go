@@ -30,12 +30,51 @@ const (
 var errCorrupt = errors.New("a journal entry is corrupt")
 
 // Encoder encodes events, reusing its memory.
-type Encoder struct{ raw, packed []byte }
+type Encoder struct {
+	raw, packed []byte
+	// verdicts has the place in raw of each change's verdict.
+	verdicts []int
+	// judged means that the last events had a verdict besides Applied, as the next then likely have.
+	judged bool
+}
+
+const (
+	// backgroundBytes is the size of events from which a goroutine pays.
+	backgroundBytes = 64 << 10
+	// keptBytes keeps one huge row from setting the encoder's size for good.
+	keptBytes = 16 << 20
+)
 
 // Encode returns the stored form of transactions, valid until the next call, or
 // nil if there are none.
 func (e *Encoder) Encode(txns []*change.Txn) []byte {
-	b, relations := e.raw[:0], map[*change.Relation]uint64{}
+	e.layOut(txns)
+	return e.complete(txns, nil)
+}
+
+// Start encodes transactions while they are applied: only their verdicts may
+// change meanwhile. Call finish, which returns what Encode would, before any other use of e.
+func (e *Encoder) Start(txns []*change.Txn) (finish func() []byte) {
+	size := 0
+	for _, txn := range txns {
+		size += txn.Size
+	}
+	if size < backgroundBytes {
+		return func() []byte { return e.Encode(txns) }
+	}
+	draft := make(chan []byte, 1)
+	go func() {
+		defer close(draft)
+		if e.layOut(txns); !e.judged {
+			draft <- e.pack()
+		}
+	}()
+	return func() []byte { return e.complete(txns, <-draft) }
+}
+
+// layOut writes the records as if every verdict were Applied.
+func (e *Encoder) layOut(txns []*change.Txn) {
+	b, verdicts, relations := e.raw[:0], e.verdicts[:0], map[*change.Relation]uint64{}
 	for _, txn := range txns {
 		b = append(b, tagBegin)
 		for _, n := range [...]uint64{uint64(txn.XID), uint64(txn.CommittedAt), uint64(txn.Commit), uint64(txn.End), uint64(txn.Part)} { //nolint:gosec // read back as signed
@@ -49,23 +88,44 @@ func (e *Encoder) Encode(txns []*change.Txn) []byte {
 				relations[c.Relation] = number
 				b = appendRelation(b, c.Relation)
 			}
-			b = binary.AppendUvarint(append(b, byte(c.Op), byte(c.Verdict)), number)
+			verdicts = append(verdicts, len(b)+1)
+			b = binary.AppendUvarint(append(b, byte(c.Op), byte(change.Applied)), number)
 			b = appendRow(appendRow(b, c.Old, nil), c.New, c.Old)
 		}
 	}
-	if len(b) == 0 {
+	e.raw, e.verdicts = b, verdicts
+}
+
+// complete fills in the verdicts. A draft that was packed without them serves if there are none.
+func (e *Encoder) complete(txns []*change.Txn, draft []byte) []byte {
+	if len(txns) == 0 {
 		return nil
 	}
-	if need := 1 + s2.MaxEncodedLen(len(b)); cap(e.packed) < need {
+	e.judged = false
+	places := e.verdicts
+	for _, txn := range txns {
+		for i := range txn.Changes {
+			if verdict := txn.Changes[i].Verdict; verdict != change.Applied {
+				e.raw[places[i]], e.judged = byte(verdict), true
+			}
+		}
+		places = places[len(txn.Changes):]
+	}
+	if e.judged || draft == nil {
+		draft = e.pack()
+	}
+	if len(e.raw) > keptBytes {
+		*e = Encoder{}
+	}
+	return draft
+}
+
+func (e *Encoder) pack() []byte {
+	if need := 1 + s2.MaxEncodedLen(len(e.raw)); len(e.packed) < need {
 		e.packed = make([]byte, need)
 	}
-	packed := e.packed[:cap(e.packed)]
-	packed[0] = format
-	packed = packed[:1+len(s2.Encode(packed[1:], b))]
-	if e.raw = b; len(b) > 16<<20 {
-		*e = Encoder{} // one huge row should not set the size for good
-	}
-	return packed
+	e.packed[0] = format
+	return e.packed[:1+len(s2.Encode(e.packed[1:], e.raw))]
 }
 
 func appendRelation(b []byte, r *change.Relation) []byte {

@@ -55,6 +55,20 @@ func TestEventsAreReadBack(t *testing.T) {
 	}
 }
 
+func TestEventsGetVerdictsGivenAfterTheStart(t *testing.T) {
+	var e Encoder
+	for _, verdict := range []change.Verdict{change.Applied, change.Lost, change.Won, change.Applied, change.Applied} {
+		txns := fixtureEvents()
+		txns[0].Size = backgroundBytes
+		finish := e.Start(txns)
+		txns[0].Changes[1].Verdict, txns[1].Changes[0].Verdict = change.Applied, verdict
+		got, err := DecodeEvents(finish())
+		if diff := cmp.Diff(txns, got, cmpopts.IgnoreFields(change.Txn{}, "Size")); err != nil || diff != "" {
+			t.Error(verdict, err, diff)
+		}
+	}
+}
+
 func TestVersionsAreFound(t *testing.T) {
 	var v Versions
 	v.Add(IDOf(16384, []byte("(1)")), conflict.Version{At: 5, Node: 1})
