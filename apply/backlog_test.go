@@ -117,3 +117,18 @@ func TestLinkThatFallsBehindFetches(t *testing.T) {
 	unlockSecond()
 	r.wantCaughtUp(w, "first", "second")
 }
+
+// The stretch behind empty WAL ends by its number of messages, and the next resumes there.
+func TestBacklogBehindEmptyWALArrivesOnce(t *testing.T) {
+	r := newRig(t, 2, logs)
+	for range 4 {
+		r.exec(0, `SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()`)
+	}
+	for range 5 {
+		r.exec(0, `INSERT INTO second SELECT generate_series(1, 10000)`)
+	}
+	r.writeBacklog("first")
+	w, _ := r.start(0, 1)
+	r.wantCaughtUp(w, "first")
+	r.wantEverywhere(`SELECT count(*), count(DISTINCT n) FROM second`, "50000|10000")
+}

@@ -30,7 +30,14 @@ const (
 	leastStretch = 16 << 20
 	mostStretch  = 512 << 20
 	// From mostReread on, as behind a long transaction, a sender does better.
-	mostReread = 4 * mostStretch
+	mostReread = 2 * mostStretch
+)
+
+// WAL that yields next to nothing, as inside a large transaction, is not worth
+// reading again. After a stretch of it, the next goes on until it has enough messages.
+const (
+	sparseRatio    = 1000
+	sparseMessages = 16 << 10
 )
 
 const (
@@ -106,7 +113,7 @@ func (s *Stream) decline(err error) {
 	}
 }
 
-// Rest has backlogs streamed for a while. No Stream may be open.
+// Rest has backlogs streamed for a while. While a Stream is open, only that may call it.
 func (source *Source) Rest() { source.restUntil = time.Now().Add(restAfterFailure) }
 
 // run keeps the copy until all is applied: by it the peer knows that we are not absent.
@@ -170,7 +177,7 @@ func (b *backlog) passTo(end ident.LSN) error {
 
 // fetchAll returns after a stretch that reached the end of the WAL, unless another backlog has grown since.
 func (b *backlog) fetchAll(ctx context.Context) error {
-	for last := false; ; {
+	for last, sparse := false, false; ; {
 		for !b.spool.hasRoom(ctx, reportEvery) {
 			if err := errors.Join(ctx.Err(), b.advance(ctx)); err != nil {
 				return err
@@ -180,21 +187,40 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			return err
 		}
 		at, err := b.locate(ctx)
-		if err != nil || at.fetched-at.restart >= mostReread || last && at.flushed-at.fetched < leastBacklog {
+		if err != nil || at.fetched-at.restart >= mostReread || last && at.fetched+leastBacklog > at.flushed {
 			return err
 		}
-		upto := min(at.flushed, at.fetched+min(max(at.fetched-at.restart, leastStretch), mostStretch))
-		if last = at.flushed-upto < leastStretch; last {
-			upto = at.flushed
+		if sparse && at.fetched-at.restart >= mostStretch {
+			b.Rest() // a sender reads a huge transaction only once
+			return nil
 		}
-		if err := b.fetch(ctx, upto); err != nil {
+		end, size, err := b.fetch(ctx, at.next(sparse))
+		if err != nil {
 			return err
 		}
+		last, sparse = end >= at.flushed || end == at.fetched, size < (end-at.fetched)/sparseRatio
 	}
 }
 
 // whereabouts are the positions of the slot's copy, and the end of the WAL.
 type whereabouts struct{ restart, fetched, flushed ident.LSN }
+
+// extent ends a stretch at a position or, unless they are 0, at the first commit after so many messages.
+type extent struct {
+	upto     ident.LSN
+	messages int32
+}
+
+func (at whereabouts) next(sparse bool) extent {
+	e := extent{upto: at.fetched + min(max(at.fetched-at.restart, leastStretch), mostStretch)}
+	if sparse {
+		e = extent{upto: at.fetched + mostStretch, messages: sparseMessages}
+	}
+	if e.upto+leastStretch > at.flushed {
+		e.upto = at.flushed
+	}
+	return e
+}
 
 func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
@@ -205,36 +231,37 @@ func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
 	return at, err
 }
 
-// fetch spools the transactions that commit before upto.
-func (b *backlog) fetch(ctx context.Context, upto ident.LSN) error {
+// fetch spools a stretch, and returns its end and the size of its messages.
+func (b *backlog) fetch(ctx context.Context, e extent) (end, size ident.LSN, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
 	defer silence.Stop()
 	stretch, err := b.spool.begin(func() { b.noteContact(); silence.Reset(silenceLimit) })
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
 	defer stretch.close()
-	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, NULL, VARIADIC $3::text[])`,
-		CopyOf(b.Slot), upto.String(), b.options(pg.MajorVersion(b.conn.PgConn())))
+	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, nullif($3, 0), VARIADIC $4::text[])`,
+		CopyOf(b.Slot), e.upto.String(), e.messages, b.options(pg.MajorVersion(b.conn.PgConn())))
 	for err == nil && rows.Next() {
+		size += ident.LSN(len(rows.RawValues()[0]))
 		err = stretch.add(ctx, rows.RawValues()[0])
 	}
 	if err != nil {
 		cancel(err) // else closing would read the rest
 	}
 	if rows.Close(); ctx.Err() != nil {
-		return context.Cause(ctx)
+		return 0, 0, context.Cause(ctx)
 	} else if rows.Err() != nil {
-		return rows.Err()
+		return 0, 0, rows.Err()
 	}
 	// It stops at the end of a record, which may lie behind upto.
 	at, err := b.locate(ctx)
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
-	return stretch.finish(ctx, at.fetched)
+	return at.fetched, size, stretch.finish(ctx, at.fetched)
 }
 
 // advance lets the server drop the WAL that is confirmed.
