@@ -17,8 +17,6 @@ const (
 	tryAgain     = "40001"
 	notNow       = "55000"
 	notSupported = "0A000"
-	// queryCanceled is how an asker wakes us.
-	queryCanceled = "57014"
 )
 
 // itemKind is a label of mm_private.item_kind.
@@ -56,20 +54,18 @@ func (s *Service) Listen(ctx context.Context) error {
 	if _, err := s.DB.Exec(ctx, `UPDATE mm.scope SET scope = $1 WHERE scope <> $1`, s.Group.State().Scope); err != nil {
 		return err
 	}
-	// Askers cancel this connection's statements, so it does nothing but sleep.
-	sleeper, err := pg.Connect(ctx, s.DSN, "mailbox", nil)
+	conn, err := pg.Connect(ctx, s.DSN, "mailbox", nil)
 	if err != nil {
 		return err
 	}
-	defer pg.Close(sleeper)
-	for asked := true; ; {
+	defer pg.Close(conn)
+	for asked, sleeper := true, (sleeper{conn: conn.PgConn()}); ; {
 		if asked {
 			if err := s.answerOpenQuestion(ctx); err != nil {
 				return err
 			}
 		}
-		err := sleeper.QueryRow(ctx, `SELECT mm_private.await_question()`, pgx.QueryExecModeSimpleProtocol).Scan(&asked)
-		if err != nil && pg.Code(err) != queryCanceled {
+		if asked, err = sleeper.sleep(ctx); err != nil {
 			return err
 		}
 	}
