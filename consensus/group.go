@@ -46,6 +46,7 @@ type Group struct {
 	machine *machine
 	network *raft.NetworkTransport
 	raft    *raft.Raft
+	opened  chan struct{} // closed once raft is set; the network starts before
 
 	life        context.Context // raft dials without a context
 	halt        context.CancelCauseFunc
@@ -59,7 +60,7 @@ func Open(ctx context.Context, cfg Config) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Group{self: cfg.Self, keys: cfg.Keys, log: cfg.Log, store: store}
+	g := &Group{self: cfg.Self, keys: cfg.Keys, log: cfg.Log, store: store, opened: make(chan struct{})}
 	g.life, g.halt = context.WithCancelCause(context.WithoutCancel(ctx))
 	store.halt = func(err error) {
 		g.log.Error("cannot go on", "error", err)
@@ -79,6 +80,7 @@ func Open(ctx context.Context, cfg Config) (*Group, error) {
 		g.halt(errClosed)
 		return nil, errors.Join(fmt.Errorf("start raft: %w", err), g.network.Close(), store.Close())
 	}
+	close(g.opened)
 	g.campaignNow()
 	g.running.Go(func() { g.serve(g.life, cfg.Port.Listener(transport.Forward)) })
 	g.running.Go(func() { g.maintain(g.life) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/raft"
@@ -72,6 +73,24 @@ func (s *store) dropLog() (uint64, error) {
 		return 0, err
 	}
 	return term, s.DeleteRange(first, last)
+}
+
+// shuns reports whether raft must not talk to a node. Those that Recover gave up are
+// a majority of the old configuration: once they knew our term, they could elect
+// a leader with the old log, and we would follow it. A node that is removed in
+// the usual way is needed until it has left the configuration.
+func (g *Group) shuns(id ident.NodeID) bool {
+	state := g.State()
+	if m, _ := state.Member(id); m.State != Removed || state.Index < recoveryLeap {
+		return false
+	}
+	select {
+	case <-g.opened:
+	case <-g.Done():
+		return true
+	}
+	oldLog := g.raft.LastIndex()/recoveryLeap < state.Index/recoveryLeap
+	return oldLog || !slices.Contains(g.Voters(), id)
 }
 
 // IsMonotonic has raft empty the log when it installs a snapshot, which after a

@@ -70,7 +70,7 @@ func (s streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Co
 		_ = conn.Close()
 		return nil, err
 	}
-	return s.bound(conn, func() error { return nil }), nil
+	return s.bound(conn, func() (ident.NodeID, error) { return to.ID, nil }), nil
 }
 
 func (s streams) Accept() (net.Conn, error) {
@@ -78,23 +78,30 @@ func (s streams) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.bound(conn, sync.OnceValue(func() error { return s.greet(conn) })), nil
+	return s.bound(conn, sync.OnceValues(func() (ident.NodeID, error) { return s.greet(conn) })), nil
 }
 
-func (s streams) greet(conn net.Conn) error {
+func (s streams) greet(conn net.Conn) (from ident.NodeID, err error) {
 	var got hello
 	_ = conn.SetReadDeadline(time.Now().Add(rpcTimeout))
 	if err := binary.Read(conn, binary.BigEndian, &got); err != nil {
-		return err
+		return 0, err
 	}
 	if got != newHello(s.group.State().Cluster, got.From, s.group.self) {
-		return fmt.Errorf("refused %s, which wants node %d of cluster %q", conn.RemoteAddr(), got.To, got.Cluster[:])
+		return 0, fmt.Errorf("refused %s, which wants node %d of cluster %q", conn.RemoteAddr(), got.To, got.Cluster[:])
 	}
-	return conn.SetReadDeadline(time.Time{})
+	return got.From, conn.SetReadDeadline(time.Time{})
 }
 
 // bound closes the connection with the group; raft would leave it to time out.
-func (s streams) bound(conn net.Conn, check func() error) net.Conn {
+func (s streams) bound(conn net.Conn, peer func() (ident.NodeID, error)) net.Conn {
+	check := func() error {
+		id, err := peer()
+		if err == nil && s.group.shuns(id) {
+			err = fmt.Errorf("refused node %d, which was removed", id)
+		}
+		return err
+	}
 	return &raftConn{Conn: conn, check: check, unbind: context.AfterFunc(s.group.life, func() { _ = conn.Close() })}
 }
 
@@ -108,7 +115,18 @@ func (c *raftConn) Read(p []byte) (int, error) {
 	if err := c.check(); err != nil {
 		return 0, err
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if refusal := c.check(); refusal != nil { // the read may have waited for long
+		return 0, refusal
+	}
+	return n, err
+}
+
+func (c *raftConn) Write(p []byte) (int, error) {
+	if err := c.check(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
 }
 
 func (c *raftConn) Close() error {

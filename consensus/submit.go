@@ -103,10 +103,11 @@ func (g *Group) tryLeader(ctx context.Context, attempt int, data []byte) error {
 }
 
 // likelyLeader falls back on each member in turn: a node that is new, has moved
-// or was removed hears from no leader, yet there may be one.
+// or was removed hears from no leader, yet there may be one. So does the
+// leader itself, as the others may have recovered without it.
 func (g *Group) likelyLeader(attempt int) Member {
 	state := g.State()
-	if leader, known := state.Member(g.Leader()); known {
+	if leader, known := state.Member(g.Leader()); known && leader.ID != g.self {
 		return leader
 	}
 	members := state.Current()
