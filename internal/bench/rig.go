@@ -169,7 +169,8 @@ func (r *rig) session(ctx context.Context, node *devcluster.Node) (*pgx.Conn, er
 func (r *rig) exec(ctx context.Context, node int, statements ...string) error {
 	for _, sql := range statements {
 		if _, err := r.conns[node].Exec(ctx, sql); err != nil {
-			return fmt.Errorf("%.60s: %w", strings.TrimSpace(sql), err)
+			start, _, _ := strings.Cut(sql, "'") // a literal may hold a password
+			return fmt.Errorf("%.60s: %w", strings.TrimSpace(start), err)
 		}
 	}
 	return nil
