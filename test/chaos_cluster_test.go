@@ -85,7 +85,7 @@ func (c *chaosCluster) add(t *testing.T, name string, ownClock bool) *chaosNode 
 	if ownClock {
 		node.clock, err = localpg.NewClock(t.Context(), filepath.Join(c.Dir, "clock-"+name), os.Stderr)
 		testpg.Must(t, err)
-		options.Postgres.Env = node.clock.Env
+		options.Postgres.Env, options.Postgres.Settings = node.clock.Options.Env, node.clock.Options.Settings
 	}
 	node.Node = c.AddDatabase(t, options)
 	for _, port := range []int{node.Port(), node.Server.Port} {

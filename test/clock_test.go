@@ -17,7 +17,7 @@ func TestOneClockSecondsAhead(t *testing.T) {
 	testpg.Must(t, err)
 	c := testcluster.Start(t, testcluster.Options{
 		Schema: "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 4), 'old'",
-		Each:   []testcluster.NodeOptions{{}, {}, {Postgres: localpg.Options{Env: ahead}}},
+		Each:   []testcluster.NodeOptions{{}, {}, {Postgres: ahead}},
 	})
 	a, b, fast := c.ABC()
 	if before := time.Now(); testpg.Value[time.Time](t, fast.DB, "SELECT clock_timestamp()").Sub(before) < skew {

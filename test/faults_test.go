@@ -136,7 +136,7 @@ func TestAClockThatStepsBackIsReported(t *testing.T) {
 	clock, err := localpg.NewClock(t.Context(), filepath.Join(c.Dir, "clock"), os.Stderr)
 	testpg.Must(t, err)
 	a := c.AddNode(t, testcluster.NodeOptions{})
-	b := c.AddNode(t, testcluster.NodeOptions{Postgres: localpg.Options{Env: clock.Env}})
+	b := c.AddNode(t, testcluster.NodeOptions{Postgres: clock.Options})
 	a.Ctl(t, "init")
 	b.Join(t, a)
 

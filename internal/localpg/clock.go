@@ -10,21 +10,28 @@ import (
 	"runtime"
 	"time"
 
+	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
-// SkewedClock returns an Options.Env that moves a server's clock, through
+// SkewedClock returns Options that move a server's clock, through
 // libfaketime. Where that is missing and apt is present, it unpacks one.
-func SkewedClock(ctx context.Context, skew time.Duration, progress io.Writer) ([]string, error) {
+func SkewedClock(ctx context.Context, skew time.Duration, progress io.Writer) (Options, error) {
 	env, err := faketime(ctx, progress)
-	return append(env, fmt.Sprintf("FAKETIME=%+f", skew.Seconds())), err
+	return faked(append(env, fmt.Sprintf("FAKETIME=%+f", skew.Seconds()))), err
+}
+
+// faked turns autovacuum off. PostgreSQL 15 forks it in a signal handler, where
+// libfaketime is suspended, so its commits would look like steps of the clock.
+func faked(env []string) Options {
+	return Options{Env: env, Settings: pg.Settings{"autovacuum": "off"}}
 }
 
 // Clock is a server's clock that can be stepped while the server runs.
 type Clock struct {
-	// Env is for Options.Env.
-	Env  []string
-	file string
+	// Options start a server with this clock.
+	Options Options
+	file    string
 }
 
 // NewClock keeps a clock's skew in a file, which the server's account must be able to reach.
@@ -33,7 +40,7 @@ func NewClock(ctx context.Context, file string, progress io.Writer) (*Clock, err
 	if err != nil {
 		return nil, err
 	}
-	c := &Clock{Env: append(env, "FAKETIME_TIMESTAMP_FILE="+file, "FAKETIME_NO_CACHE=1"), file: file}
+	c := &Clock{Options: faked(append(env, "FAKETIME_TIMESTAMP_FILE="+file, "FAKETIME_NO_CACHE=1")), file: file}
 	return c, c.Set(0)
 }
 
