@@ -31,6 +31,7 @@ func TestARunningOldMajorityIsShutOutAndLearnsIt(t *testing.T) {
 func TestASurvivorWithTheOldLogShunsTheLost(t *testing.T) {
 	t.Parallel()
 	a, b, c := threeNodes(t)
+	must(b.Refresh(t.Context())) // else it may take c for a joiner, and give that up too
 	b.crash()
 	must(0, Recover(b.cfg.Dir, 2, []ident.NodeID{1}))
 	// These connections are kept, and must end too.
