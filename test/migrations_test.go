@@ -44,7 +44,6 @@ func TestMigrationHistoryUnderWrites(t *testing.T) {
 			t.Fatalf("%v\n%s", err, ddlErrorText(err))
 		}
 		// The tool reads its own table before any DDL, so the next node has to have it.
-		c.Nodes[(applied+1)%len(c.Nodes)].AwaitRows(t, "SELECT to_regclass('goose_db_version') IS NOT NULL", "t")
 		c.Nodes[(applied+1)%len(c.Nodes)].AwaitRows(t, "SELECT max(version_id) FROM goose_db_version", fmt.Sprint(applied+1))
 	}
 

@@ -234,7 +234,8 @@ func (n *Node) WantRows(t testing.TB, sql string, want ...string) {
 	testpg.Must(t, n.compareRows(t, sql, want))
 }
 
-// AwaitRows polls until a query gives these Rows.
+// AwaitRows polls until a query gives these Rows. Until then it may fail, as
+// it does while the DDL for what it names is still on its way.
 func (n *Node) AwaitRows(t testing.TB, sql string, want ...string) {
 	t.Helper()
 	testpg.EventuallyNil(t, "rows", func() error { return n.compareRows(t, sql, want) })
@@ -242,7 +243,11 @@ func (n *Node) AwaitRows(t testing.TB, sql string, want ...string) {
 
 func (n *Node) compareRows(t testing.TB, sql string, want []string) error {
 	t.Helper()
-	if got := n.Rows(t, sql); !slices.Equal(got, want) {
+	got, err := testpg.TryRows(t, n.DB, sql)
+	if err != nil {
+		return fmt.Errorf("node %s: %s: %w", n.Name, sql, err)
+	}
+	if !slices.Equal(got, want) {
 		return fmt.Errorf("node %s: %s\n got: %.200q\nwant: %.200q", n.Name, sql, got, want)
 	}
 	return nil

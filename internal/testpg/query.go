@@ -64,8 +64,17 @@ func Value[T any](t testing.TB, db pg.DB, sql string, args ...any) T {
 // Rows returns each row of a query as text, such as "1|apple|NULL".
 func Rows(t testing.TB, db pg.DB, sql string, args ...any) []string {
 	t.Helper()
+	lines, err := TryRows(t, db, sql, args...)
+	if err != nil {
+		t.Fatalf("%s: %v", sql, err)
+	}
+	return lines
+}
+
+// TryRows is Rows for a query that may fail.
+func TryRows(t testing.TB, db pg.DB, sql string, args ...any) ([]string, error) {
 	rows, _ := db.Query(t.Context(), sql, append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
-	lines, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (string, error) {
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (string, error) {
 		var fields []string
 		for _, raw := range row.RawValues() {
 			if raw == nil {
@@ -75,10 +84,6 @@ func Rows(t testing.TB, db pg.DB, sql string, args ...any) []string {
 		}
 		return strings.Join(fields, "|"), nil
 	})
-	if err != nil {
-		t.Fatalf("%s: %v", sql, err)
-	}
-	return lines
 }
 
 // WantRows fails the test unless a query returns just these Rows, in this order.
