@@ -47,14 +47,13 @@ func (b backlog) catchUp(ctx context.Context, t trial) (figures, error) {
 		for _, link := range r.proxies {
 			link.Set(proxy.Fault{Delay: r.delay})
 		}
-		values[targetWAL], err = r.walDuring(ctx, 1, b.changes*max(1, writers-1)/writers, func() (err error) {
-			values[seconds], err = timed(func() error {
+		values[targetWAL], err = r.walDuring(ctx, 1, b.changes*max(1, writers-1)/writers, func() error {
+			return r.watch(ctx, values, func() error {
 				if err := r.setPaused(ctx, r, false); err != nil {
 					return err
 				}
 				return arrived()
 			})
-			return err
 		})
 		return values, errors.Join(err, r.notePeakMemory(values))
 	})

@@ -22,11 +22,11 @@ import (
 )
 
 type options struct {
-	bin, only, systems, servers, jsonFile string
-	size                                  float64
-	repeats                               int
-	timeout                               time.Duration
-	list                                  bool
+	bin, only, systems, servers, jsonFile, profiler string
+	size                                            float64
+	repeats                                         int
+	timeout                                         time.Duration
+	list                                            bool
 }
 
 func main() {
@@ -36,6 +36,7 @@ func main() {
 	flag.StringVar(&o.systems, "systems", "*", "systems to measure, such as pgmm-18,builtin-*")
 	flag.StringVar(&o.servers, "servers", "", "PostgreSQL bin folders with commas between (default: "+localpg.BinVariable+" and "+localpg.OtherBinVariable+", or what is installed)")
 	flag.StringVar(&o.jsonFile, "json", "", "also write the figures to this file")
+	flag.StringVar(&o.profiler, "profiler", "", "a command to run during each catch-up, and then interrupt, such as 'perf record -a'")
 	flag.Float64Var(&o.size, "size", 1, "scales every workload; the goals are for 1")
 	flag.IntVar(&o.repeats, "repeats", 3, "runs of each workload on each system")
 	flag.DurationVar(&o.timeout, "timeout", time.Hour, "limit on one run")
@@ -91,7 +92,7 @@ func measure(ctx context.Context, o options, w workload, systems []system) ([]sa
 			s := systems[(i+repeat)%len(systems)]
 			start := time.Now()
 			limited, cancel := context.WithTimeout(ctx, o.timeout)
-			values, err := w.run(limited, trial{system: s, size: o.size, programs: devcluster.ProgramsIn(o.bin)})
+			values, err := w.run(limited, trial{system: s, size: o.size, programs: devcluster.ProgramsIn(o.bin), profiler: strings.Fields(o.profiler)})
 			cancel()
 			if err != nil {
 				err = fmt.Errorf("%s on %s: %w", w.name, s, err)

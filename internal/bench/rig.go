@@ -37,6 +37,7 @@ type trial struct {
 	system
 	size     float64
 	programs devcluster.Programs
+	profiler []string
 }
 
 func (t trial) scaled(count int) int { return max(1, int(float64(count)*t.size)) }

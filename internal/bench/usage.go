@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"strings"
@@ -48,18 +50,44 @@ func (r *rig) notePeakMemory(values figures) error {
 	return nil
 }
 
+// watch adds a step's time, and the CPU time of all servers and nodes where /proc tells.
+func (r *rig) watch(ctx context.Context, values figures, step func() error) (err error) {
+	if len(r.profiler) > 0 {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		profiler := exec.CommandContext(ctx, r.profiler[0], r.profiler[1:]...) //nolint:gosec // the user's own command
+		profiler.Stdout, profiler.Stderr = os.Stderr, os.Stderr
+		profiler.Cancel = func() error { return profiler.Process.Signal(os.Interrupt) }
+		if err := profiler.Start(); err != nil {
+			return err
+		}
+		defer func() { stop(); _ = profiler.Wait() }() // it was interrupted, and has said what else went wrong
+	}
+	_, before, errBefore := r.cpuSeconds()
+	values[seconds], err = timed(step)
+	if _, after, errAfter := r.cpuSeconds(); errBefore == nil && errAfter == nil {
+		values[cpuTime] = after - before
+	}
+	return err
+}
+
 // cpuSeconds is what the mmnodes have used, and what they and their servers have.
 func (r *rig) cpuSeconds() (mmnodes, all float64, err error) {
 	for _, node := range r.nodes {
 		postmaster := node.Server.Process()
-		for i, pid := range append([]int{node.Process().PID(), postmaster.PID()}, postmaster.Children()...) {
+		for i, pid := range append([]int{postmaster.PID()}, postmaster.Children()...) {
 			used, err := processSeconds(pid)
-			if err != nil && (i < 2 || !errors.Is(err, fs.ErrNotExist)) { // a backend may have ended
+			if err != nil && (i == 0 || !errors.Is(err, fs.ErrNotExist)) { // a backend may have ended
 				return 0, 0, err
 			}
-			if all += used; i == 0 {
-				mmnodes += used
+			all += used
+		}
+		if r.kind == pgmm {
+			used, err := processSeconds(node.Process().PID())
+			if err != nil {
+				return 0, 0, err
 			}
+			mmnodes, all = mmnodes+used, all+used
 		}
 	}
 	return mmnodes, all, nil
