@@ -20,6 +20,8 @@ const (
 	flushEvery = time.Second
 	// patience is how long a wait for a lock or the clock goes unreported.
 	patience = 10 * time.Second
+	// backlogBytes is the size of a batch from which another is likely to be waiting.
+	backlogBytes = 1 << 20
 	// largeLockWaits starts a large transaction with a long wait, as it is costly to redo.
 	largeLockWaits = 5
 )
@@ -50,6 +52,8 @@ type applier struct {
 	beforeCommit func(context.Context, *Tx) error
 	// skip is the transaction to set aside, if any.
 	skip *skipRequest
+	// draft, if set, serves the next attempt if it is of that batch.
+	draft *draft
 
 	most         int    // transactions in a batch; 0 is any number
 	effort       effort // holds until the stream is past failedAt
@@ -58,7 +62,7 @@ type applier struct {
 	flushedAt    time.Time
 	contended    bool   // as the last commit was
 	large        *Tx    // open between the parts of a large transaction
-	stopWaking   func() // set during a large transaction
+	stopWaking   func() // set during a backlog or a large transaction
 }
 
 // apply commits whole transactions, or takes the next part of a large one.
@@ -130,7 +134,8 @@ func (a *applier) backOff(ctx context.Context, cause error) error {
 // attempt returns the local transaction once it has committed.
 func (a *applier) attempt(ctx context.Context, batch []*change.Txn) (committed *Tx, err error) {
 	tx, last := a.large, batch[len(batch)-1]
-	if a.large = nil; tx == nil {
+	d := a.draft.of(batch)
+	if a.large, a.draft = nil, nil; tx == nil {
 		if last.Part > 0 {
 			return nil, fmt.Errorf("part %d of a transaction came without those before it", last.Part)
 		}
@@ -138,18 +143,20 @@ func (a *applier) attempt(ctx context.Context, batch []*change.Txn) (committed *
 			return nil, err
 		}
 	}
-	if !last.Whole() && a.stopWaking == nil {
+	if busy := !last.Whole() || change.SizeOf(batch) >= backlogBytes; busy && a.stopWaking == nil {
 		a.stopWaking = pg.WakeWALWriter(ctx, a.session.dsn)
+	} else if !busy {
+		a.letWALWriterSleep()
 	}
 	defer func() {
 		if a.large == nil {
-			a.end(ctx, tx)
+			tx.Rollback(ctx)
 		}
 	}()
 	if a.skip != nil && last.Commit == a.skip.commit && last.CommittedAt != 0 {
 		err = tx.setAside(ctx, last, a.skip.reason)
 	} else {
-		err = tx.apply(ctx, batch)
+		err = tx.apply(ctx, batch, d)
 	}
 	if err != nil {
 		return nil, err
@@ -226,13 +233,13 @@ func (a *applier) begin(ctx context.Context, batch []*change.Txn) (*Tx, error) {
 // abandon rolls back a large transaction whose other parts will not come.
 func (a *applier) abandon(ctx context.Context) {
 	if a.large != nil {
-		a.end(ctx, a.large)
+		a.large.Rollback(ctx)
 		a.large = nil
 	}
+	a.letWALWriterSleep()
 }
 
-func (a *applier) end(ctx context.Context, tx *Tx) {
-	tx.Rollback(ctx)
+func (a *applier) letWALWriterSleep() {
 	if a.stopWaking != nil {
 		a.stopWaking()
 		a.stopWaking = nil

@@ -12,6 +12,7 @@ import (
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 )
 
 // spareRows is how many equal rows are read beyond those to be removed, to choose among.
@@ -30,8 +31,8 @@ type pile struct {
 	missed []int64
 }
 
-// writeBag applies steps to a table without a key.
-func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step) error {
+// writeBag applies steps to a table without a key. ids, if given, are those of their new rows.
+func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step, ids []journal.RowID) error {
 	truncated, err := tx.readTruncated(ctx, t.Table)
 	if err != nil {
 		return err
@@ -41,8 +42,11 @@ func (tx *Tx) writeBag(ctx context.Context, t *table, steps []conflict.Step) err
 		return err
 	}
 	if !misses && !slices.ContainsFunc(steps, func(s conflict.Step) bool { return s.Old != nil || !s.Beats(truncated) }) {
-		for _, step := range steps {
-			tx.record(t.Table, step.New, step.Version)
+		if ids == nil {
+			ids = make([]journal.RowID, len(steps))
+		}
+		for i := range steps {
+			tx.recordAs(ids[i], t.Table, steps[i].New, steps[i].Version)
 		}
 		return tx.insert(ctx, t.Table, mapped(steps, func(s conflict.Step) change.Row { return s.New }))
 	}

@@ -23,8 +23,8 @@ func (tx *Tx) versionOf(txn *change.Txn) conflict.Version {
 }
 
 // apply writes whole transactions, or the next part of a large one, and
-// journals them.
-func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
+// journals them. It may be given their draft.
+func (tx *Tx) apply(ctx context.Context, txns []*change.Txn, d *draft) error {
 	var events []*change.Txn
 	for _, txn := range txns {
 		if !txn.Whole() || slices.ContainsFunc(txn.Changes, func(c change.Change) bool { return !isPulse(&c) }) {
@@ -42,7 +42,7 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
 	}
 
 	finish := tx.encoder.Start(events)
-	err := tx.writeChanges(ctx, txns)
+	err := tx.writeChanges(ctx, txns, d)
 	encoded := finish()
 	if err != nil {
 		return err
@@ -50,15 +50,14 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn) error {
 	return tx.appendPart(ctx, encoded)
 }
 
-func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn) error {
-	for _, txn := range txns {
-		for i := range txn.Changes {
-			if err := tx.take(ctx, txn, &txn.Changes[i]); err != nil {
-				return err
-			}
-		}
+func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn, d *draft) error {
+	holds, err := tx.confirm(ctx, d)
+	if holds {
+		err = tx.writeDraft(ctx, d)
+	} else if err == nil {
+		err = tx.writeInOrder(ctx, txns)
 	}
-	if err := tx.flush(ctx); err != nil {
+	if err != nil {
 		return err
 	}
 	if txns[len(txns)-1].End != 0 {
@@ -67,6 +66,17 @@ func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn) error {
 		}
 	}
 	return tx.sendConsequences(ctx)
+}
+
+func (tx *Tx) writeInOrder(ctx context.Context, txns []*change.Txn) error {
+	for _, txn := range txns {
+		for i := range txn.Changes {
+			if err := tx.take(ctx, txn, &txn.Changes[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return tx.flush(ctx)
 }
 
 func (tx *Tx) take(ctx context.Context, txn *change.Txn, c *change.Change) error {
@@ -126,10 +136,7 @@ func (tx *Tx) flushTable(ctx context.Context, o *opened) error {
 		if err := o.expect(in.change.Relation, in.evicted != nil); err != nil {
 			return err
 		}
-		step := conflict.Step{
-			Version: tx.versionOf(in.txn), Source: tx.source, Verdict: &in.change.Verdict,
-			Old: o.reshape(in.change.Old), New: o.reshape(in.change.New),
-		}
+		step := o.stepOf(in.change, tx.versionOf(in.txn), tx.source)
 		if in.evicted != nil {
 			step.Version, step.Source = *in.evicted, conflict.Buried
 		}
@@ -137,11 +144,16 @@ func (tx *Tx) flushTable(ctx context.Context, o *opened) error {
 		steps = append(steps, step)
 	}
 	o.incoming = o.incoming[:0]
+	return tx.writeSteps(ctx, o, steps, partial)
+}
+
+// writeSteps applies steps to an opened table. Partial ones are not all of their transaction's.
+func (tx *Tx) writeSteps(ctx context.Context, o *opened, steps []conflict.Step, partial bool) error {
 	switch {
 	case len(steps) == 0:
 		return nil
 	case o.KeyKind == catalog.NoKey:
-		return tx.writeBag(ctx, o.table, steps)
+		return tx.writeBag(ctx, o.table, steps, nil)
 	case o.KeyDeferrable && partial:
 		o.staged = true
 		return tx.stage(ctx, o.table, steps)

@@ -74,7 +74,7 @@ func (a *applier) explain(ctx context.Context, stuck *stuckError) string {
 		defer tx.Rollback(ctx)
 		tx.author, tx.source = a.author, a.source
 		run := change.Txn{XID: stuck.txn.XID, CommittedAt: stuck.txn.CommittedAt, Commit: stuck.txn.Commit, End: stuck.txn.Commit, Changes: changes[:last+1]}
-		err = tx.apply(ctx, []*change.Txn{&run})
+		err = tx.apply(ctx, []*change.Txn{&run}, nil)
 		return err != nil && !isLockWait(err)
 	})
 	switch {
@@ -96,7 +96,7 @@ func (s *Session) describeKey(c *change.Change) string {
 	if row == nil {
 		return ""
 	}
-	if t := s.tables[c.Relation.Table]; t != nil && t.KeyKind != catalog.NoKey {
+	if t := s.tables.get(c.Relation.Table); t != nil && t.KeyKind != catalog.NoKey {
 		label, wanted = "key", t.KeyColumns
 	}
 	var names, values []string

@@ -16,82 +16,109 @@ import (
 // longValue is the size from which a value is worth sparing some work.
 const longValue = 1000
 
-// writeFast deletes and updates the rows that certainly lose without a
-// conflict. It returns the keys to insert unseen, and those still to be decided.
-func (tx *Tx) writeFast(ctx context.Context, t *table, keys []*keyed) (inserts, rest []*keyed, err error) {
-	if t.KeyKind != catalog.ExactKey || tx.effort.care == careful && len(t.Constraints) > 0 {
-		return nil, keys, nil
+// plan says, without asking the server, how keys are likely to be written.
+type plan struct {
+	keys []*keyed
+	// rest have to be decided, and so do inserts unless they may go in unseen.
+	inserts, rest    []*keyed
+	deletes, updates guarded
+}
+
+// guarded is an UPDATE or DELETE of each key's row, if that is just what the
+// author saw. It lacks the condition on the row's version.
+type guarded struct {
+	keys   []*keyed
+	sql    string
+	params *params
+}
+
+func newPlan(t *table, keys []*keyed) (*plan, error) {
+	p := &plan{keys: keys}
+	if t.KeyKind != catalog.ExactKey {
+		p.rest = keys
+		return p, nil
 	}
-	hopeful := tx.effort.care == hopeful && time.Now().After(t.cautiousUntil)
 	var deletes, updates []*keyed
 	for _, k := range keys {
 		if slices.ContainsFunc(k.steps, func(s conflict.Step) bool {
 			return s.Source != conflict.Streamed || len(t.Counters) > 0 && s.New == nil
 		}) {
-			rest = append(rest, k)
+			p.rest = append(p.rest, k)
 			continue
 		}
-		k.outcome.Row, k.outcome.Version = k.last().New, k.last().Version
-		if len(t.Counters) > 0 {
-			// Applied to no row, the steps leave their sum in each counter.
-			summed, err := conflict.Rules{Counters: t.Counters}.Resolve(conflict.State{}, k.steps)
-			if err != nil {
-				return nil, nil, err
-			}
-			k.outcome = conflict.Side{Version: summed.Version, Row: summed.Row}
+		if err := k.net(t.Counters); err != nil {
+			return nil, err
 		}
 		switch old, row := k.first().Old, k.outcome.Row; {
-		case old == nil && row != nil && hopeful:
-			inserts = append(inserts, k)
+		case old == nil && row != nil:
+			p.inserts = append(p.inserts, k)
 		case old != nil && row == nil:
 			deletes = append(deletes, k)
 		case old != nil && t.canUpdate(old, row, false):
 			updates = append(updates, k)
 		default:
-			rest = append(rest, k)
+			p.rest = append(p.rest, k)
 		}
 	}
-
-	deleted, rest, err := tx.runGuarded(ctx, t, deletes, rest, func(*params) string {
-		return "DELETE FROM ONLY " + t.Name.SQL() + " t USING"
+	p.deletes = guard(t, deletes, func(*params) string { return "DELETE FROM ONLY " + t.Name.SQL() + " t USING" })
+	p.updates = guard(t, updates, func(p *params) string {
+		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, updates, (*keyed).seen, true) + " FROM"
 	})
+	return p, nil
+}
+
+func guard(t *table, keys []*keyed, head func(*params) string) guarded {
+	if len(keys) == 0 {
+		return guarded{}
+	}
+	p, olds := borrowParams(t.columnType, len(keys)), mapped(keys, (*keyed).seen)
+	verb, same := head(p), sameSQL(t, p, olds)
+	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND %s", verb, p.keyJoin(t.Table, olds), same), params: p}
+}
+
+// writeFast deletes and updates the rows that certainly lose without a
+// conflict. It returns the keys to insert unseen, and those still to be decided.
+func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (inserts, rest []*keyed, err error) {
+	if tx.effort.care == careful && len(t.Constraints) > 0 {
+		return nil, p.keys, nil
+	}
+	if inserts, rest = p.inserts, p.rest; tx.effort.care != hopeful || time.Now().Before(t.cautiousUntil) {
+		inserts, rest = nil, slices.Concat(inserts, rest)
+	}
+	deleted, rest, err := tx.runGuarded(ctx, t, p.deletes, rest)
 	if err == nil {
 		err = tx.bury(ctx, t, mapped(deleted, func(k *keyed) tombstone { return tombstone{key: k.key(), version: k.outcome.Version} }))
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	updated, rest, err := tx.runGuarded(ctx, t, updates, rest, func(p *params) string {
-		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, updates, func(k *keyed) change.Row { return k.first().Old }, true) + " FROM"
-	})
+	updated, rest, err := tx.runGuarded(ctx, t, p.updates, rest)
 	for _, k := range updated {
-		tx.record(t.Table, k.outcome.Row, k.outcome.Version)
+		tx.recordKey(t.Table, k)
 	}
 	return inserts, rest, err
 }
 
-// runGuarded runs an UPDATE or DELETE on each key's row, if that is just what
-// the author saw and has a lesser version. The others are added to rest.
+// runGuarded runs a statement on the rows that have a lesser version. The keys
+// that it leaves are added to rest.
 //
 // The guard is in the WHERE clause, so it is checked again after a lock wait.
-func (tx *Tx) runGuarded(ctx context.Context, t *table, keys, rest []*keyed, head func(*params) string) (done, _ []*keyed, err error) {
-	if len(keys) == 0 {
+func (tx *Tx) runGuarded(ctx context.Context, t *table, g guarded, rest []*keyed) (done, _ []*keyed, err error) {
+	if len(g.keys) == 0 {
 		return nil, rest, nil
 	}
-	p := tx.newParams(len(keys))
-	olds := mapped(keys, func(k *keyed) change.Row { return k.first().Old })
-	verb, same, lesser := head(p), sameSQL(t, p, olds), tx.lesserSQL(t, p)
-	sql := fmt.Sprintf("%s %s AND %s AND %s RETURNING s.i::pg_catalog.text", verb, p.keyJoin(t.Table, olds), lesser, same)
-	passed := make([]bool, len(keys))
-	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
-		i, err := rowNumber(values[0], p)
+	defer g.params.giveBack()
+	sql := fmt.Sprintf("%s AND %s RETURNING s.i::pg_catalog.text", g.sql, tx.lesserSQL(t, g.params))
+	passed := make([]bool, len(g.keys))
+	if err := tx.run(ctx, t.Table, statement{sql, 1}, g.params, func(values [][]byte) error {
+		i, err := rowNumber(values[0], g.params)
 		passed[i] = err == nil
 		return err
 	}); err != nil {
 		return nil, nil, err
 	}
-	done = make([]*keyed, 0, len(keys))
-	for i, k := range keys {
+	done = make([]*keyed, 0, len(g.keys))
+	for i, k := range g.keys {
 		if passed[i] {
 			done = append(done, k)
 		} else {

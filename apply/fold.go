@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +10,8 @@ import (
 	"pgmm/conflict"
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
+	"pgmm/internal/journal"
+	"pgmm/internal/radix"
 )
 
 // keyed is one key's steps in a batch, and what becomes of them.
@@ -18,6 +19,8 @@ type keyed struct {
 	steps []conflict.Step
 	// hash is the key's in mm.tombstones, where only PostgreSQL can compute it.
 	hash int64
+	// id is the key's in the journal, if a draft has worked it out.
+	id journal.RowID
 
 	// found is the row that it has here, if that was read, and tombstone its greatest.
 	found     *stored
@@ -31,6 +34,45 @@ func (k *keyed) last() *conflict.Step  { return &k.steps[len(k.steps)-1] }
 
 // key returns a row that has the key.
 func (k *keyed) key() change.Row { return keyOf(k.first()) }
+
+// seen returns the row that the author saw before the steps.
+func (k *keyed) seen() change.Row { return k.first().Old }
+
+// net sets the outcome to what the steps leave of no row: in each counter, their sum.
+func (k *keyed) net(counters []int) error {
+	k.outcome = conflict.Side{Version: k.last().Version, Row: k.last().New}
+	if len(counters) == 0 {
+		return nil
+	}
+	k.outcome.Row = slices.Clone(k.outcome.Row)
+	for _, c := range counters {
+		sum, small := smallSum(k.steps, c)
+		if !small {
+			summed, err := conflict.Rules{Counters: counters}.Resolve(conflict.State{}, k.steps)
+			k.outcome = conflict.Side{Version: summed.Version, Row: summed.Row}
+			return err
+		}
+		k.outcome.Row[c] = strconv.AppendInt(nil, sum, 10)
+	}
+	return nil
+}
+
+// smallSum adds up the changes of a counter, if all are between integers too small to overflow.
+func smallSum(steps []conflict.Step, column int) (sum int64, ok bool) {
+	const bits = 60
+	for i := range steps {
+		for sign, row := range [2]change.Row{steps[i].Old, steps[i].New} {
+			if row == nil {
+				continue
+			}
+			value, err := strconv.ParseInt(string(row[column]), 10, bits)
+			if sum += int64(2*sign-1) * value; err != nil || max(sum, -sum) > 1<<bits {
+				return 0, false
+			}
+		}
+	}
+	return sum, true
+}
 
 func keyOf(step *conflict.Step) change.Row {
 	if step.New != nil {
@@ -73,66 +115,59 @@ func splitKeyChanges(t *table, steps []conflict.Step) []conflict.Step {
 // which spares the server most of its cache misses, unless their order can show:
 // to a trigger, or when a unique value passes from one row to another.
 func (tx *Tx) fold(ctx context.Context, t *table, steps []conflict.Step) ([]*keyed, error) {
-	steps = splitKeyChanges(t, steps)
-	var classes []keyClass
-	places := make([]place, len(steps))
-	tie := func(int, int) int { return 0 }
 	if t.KeyKind == catalog.ExactKey {
-		compare := func(a, b int) int { return keyOf(&steps[a]).CompareIn(keyOf(&steps[b]), t.Key) }
-		for i := range steps {
-			rank, whole := change.Abbreviate(keyOf(&steps[i])[t.Key[0]])
-			if places[i] = (place{rank: rank, step: i}); !whole || len(t.Key) > 1 {
-				tie = compare
-			}
-		}
-	} else {
-		var err error
-		if classes, err = tx.classify(ctx, t, mapped(steps, func(s conflict.Step) change.Row { return keyOf(&s) })); err != nil {
-			return nil, err
-		}
-		for i, class := range classes {
-			places[i] = place{rank: class.rank, step: i}
+		return foldExact(t, steps), nil
+	}
+	steps = splitKeyChanges(t, steps)
+	classes, err := tx.classify(ctx, t, mapped(steps, func(s conflict.Step) change.Row { return keyOf(&s) }))
+	if err != nil {
+		return nil, err
+	}
+	places := make([]radix.Item, len(steps))
+	for i, class := range classes {
+		places[i] = radix.Item{Rank: class.rank, Index: i}
+	}
+	return group(t, steps, places, nil, classes), nil
+}
+
+// foldExact is fold for keys whose text tells.
+func foldExact(t *table, steps []conflict.Step) []*keyed {
+	steps = splitKeyChanges(t, steps)
+	places, abbreviated := make([]radix.Item, len(steps)), len(t.Key) > 1
+	for i := range steps {
+		rank, whole := change.Abbreviate(keyOf(&steps[i])[t.Key[0]])
+		places[i], abbreviated = radix.Item{Rank: rank, Index: i}, abbreviated || !whole
+	}
+	if !abbreviated {
+		return group(t, steps, places, nil, nil)
+	}
+	return group(t, steps, places, func(a, b int) int { return keyOf(&steps[a]).CompareIn(keyOf(&steps[b]), t.Key) }, nil)
+}
+
+// group makes keys of the steps that places rank. tie, if given, compares the keys of two steps of equal rank.
+func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b int) int, classes []keyClass) []*keyed {
+	radix.Sort(places, tie)
+	type run struct{ start, end int }
+	runs, start := make([]run, 0, len(places)), 0
+	for i, p := range places {
+		if i+1 == len(places) || p.Rank != places[i+1].Rank || tie != nil && tie(p.Index, places[i+1].Index) != 0 {
+			runs, start = append(runs, run{start, i + 1}), i+1
 		}
 	}
-
-	runs := group(places, tie)
 	if !t.Direct || len(t.Constraints) > 0 {
-		slices.SortFunc(runs, func(a, b []place) int { return a[0].step - b[0].step })
+		slices.SortFunc(runs, func(a, b run) int { return places[a.start].Index - places[b.start].Index })
 	}
 	slab, keys := make([]keyed, len(runs)), make([]*keyed, len(runs))
 	for i, run := range runs {
-		k, first := &slab[i], run[0].step
-		if keys[i], k.steps = k, steps[first:first+1:first+1]; len(run) > 1 {
-			k.steps = mapped(run, func(p place) conflict.Step { return steps[p.step] })
+		k, first := &slab[i], places[run.start].Index
+		if keys[i], k.steps = k, steps[first:first+1:first+1]; run.end-run.start > 1 {
+			k.steps = mapped(places[run.start:run.end], func(p radix.Item) conflict.Step { return steps[p.Index] })
 		}
 		if classes != nil {
 			k.hash = classes[first].hash
 		}
 	}
-	return keys, nil
-}
-
-// place stands for a step in sorting. Equal keys have equal ranks.
-type place struct {
-	rank uint64
-	step int
-}
-
-// group sorts places and returns the runs of equal keys. tie compares the keys of two steps of equal rank.
-func group(places []place, tie func(a, b int) int) [][]place {
-	slices.SortFunc(places, func(a, b place) int {
-		if a.rank != b.rank {
-			return cmp.Compare(a.rank, b.rank)
-		}
-		return cmp.Or(tie(a.step, b.step), a.step-b.step)
-	})
-	runs, start := make([][]place, 0, len(places)), 0
-	for i, p := range places {
-		if i+1 == len(places) || p.rank != places[i+1].rank || tie(p.step, places[i+1].step) != 0 {
-			runs, start = append(runs, places[start:i+1]), i+1
-		}
-	}
-	return runs
+	return keys
 }
 
 // keyClass has the same rank for the keys of one call that PostgreSQL finds equal.

@@ -26,7 +26,15 @@ func (tx *Tx) writeKeyed(ctx context.Context, t *table, steps []conflict.Step) e
 	if err != nil {
 		return err
 	}
-	inserts, rest, err := tx.writeFast(ctx, t, keys)
+	p, err := newPlan(t, keys)
+	if err != nil {
+		return err
+	}
+	return tx.writePlan(ctx, t, p)
+}
+
+func (tx *Tx) writePlan(ctx context.Context, t *table, p *plan) error {
+	inserts, rest, err := tx.writeFast(ctx, t, p)
 	if err != nil {
 		return err
 	}
@@ -176,7 +184,7 @@ func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed
 		}
 	}
 	for _, k := range all {
-		tx.record(t.Table, k.outcome.Row, k.outcome.Version)
+		tx.recordKey(t.Table, k)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -40,12 +41,25 @@ func appendArrayHeader(b []byte, elementType uint32, length int) []byte {
 
 // newParams starts a parameter for so many rows. It is valid until the next call.
 func (r *Reader) newParams(rows int) *params {
-	if cap(r.params.encoded) > keptParamBytes {
-		r.params.encoded = nil
-	}
-	r.params = params{encoded: appendArrayHeader(r.params.encoded[:0], r.columnType, 0), rows: rows}
-	return &r.params
+	return r.params.start(r.columnType, rows)
 }
+
+func (p *params) start(columnType uint32, rows int) *params {
+	if cap(p.encoded) > keptParamBytes {
+		p.encoded = nil
+	}
+	*p = params{encoded: appendArrayHeader(p.encoded[:0], columnType, 0), rows: rows}
+	return p
+}
+
+var spareParams = sync.Pool{New: func() any { return &params{} }}
+
+// borrowParams starts a parameter that is valid until it is given back, if ever.
+func borrowParams(columnType uint32, rows int) *params {
+	return spareParams.Get().(*params).start(columnType, rows) //nolint:forcetypeassert // it holds nothing else
+}
+
+func (p *params) giveBack() { spareParams.Put(p) }
 
 // array adds n values and returns the SQL for them as a text[].
 func (p *params) array(n int, value func(i int) []byte) string {

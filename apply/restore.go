@@ -26,7 +26,7 @@ func Restore(ctx context.Context, local pg.DSN, name ident.Table, key, row confl
 	if err != nil {
 		return err
 	}
-	tx, err := (&Session{Reader: reader, tables: map[ident.Table]*table{}}).Begin(ctx)
+	tx, err := (&Session{Reader: reader}).Begin(ctx)
 	if err != nil {
 		return err
 	}

@@ -51,9 +51,11 @@ type Session struct {
 	// reusedUntil is the last time at which originID stood for something else.
 	reusedUntil ident.Timestamp
 	self        ident.NodeID
-	tables      map[ident.Table]*table
-	encoder     journal.Encoder
-	dsn         pg.DSN
+	tables      knownTables
+	// These two serve the open transaction, and keep their memory for the next.
+	encoder  journal.Encoder
+	versions journal.Versions
+	dsn      pg.DSN
 	// plain has no origin. It is made for the first marker, and disconnects when idle.
 	plain *pgxpool.Pool
 	// announced is the last epoch whose marker this session has sent.
@@ -67,7 +69,7 @@ func OpenSession(ctx context.Context, dsn pg.DSN, origin journal.Origin) (*Sessi
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{origin: origin, dsn: dsn, tables: map[ident.Table]*table{}}
+	s := &Session{origin: origin, dsn: dsn}
 	if err := s.setUp(ctx, conn); err != nil {
 		pg.Close(conn)
 		return nil, err

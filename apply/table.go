@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"pgmm/conflict"
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
@@ -19,6 +21,7 @@ import (
 type table struct {
 	*catalog.Table
 	fingerprint string
+	columnType  uint32 // the session's
 	// cautiousUntil is set after an insert met a row, as more are likely to.
 	cautiousUntil time.Time
 
@@ -26,6 +29,27 @@ type table struct {
 	// where the two are alike.
 	relation *change.Relation
 	sources  []int
+}
+
+// knownTables may be read while a transaction adds to them.
+type knownTables struct {
+	mu     sync.Mutex
+	byName map[ident.Table]*table
+}
+
+func (k *knownTables) get(name ident.Table) *table {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.byName[name]
+}
+
+func (k *knownTables) put(name ident.Table, t *table) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.byName == nil {
+		k.byName = map[ident.Table]*table{}
+	}
+	k.byName[name] = t
 }
 
 // opened is a table in one transaction.
@@ -101,7 +125,7 @@ func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
 }
 
 func (tx *Tx) describe(ctx context.Context, name ident.Table, fingerprint string) (*table, error) {
-	t := tx.tables[name]
+	t := tx.tables.get(name)
 	if t == nil || t.fingerprint != fingerprint {
 		loaded, err := catalog.Load(ctx, tx.conn, name)
 		if errors.Is(err, catalog.ErrNoTable) {
@@ -109,8 +133,8 @@ func (tx *Tx) describe(ctx context.Context, name ident.Table, fingerprint string
 		} else if err != nil {
 			return nil, err
 		}
-		t = &table{Table: loaded, fingerprint: fingerprint}
-		tx.tables[name] = t
+		t = &table{Table: loaded, fingerprint: fingerprint, columnType: tx.columnType}
+		tx.tables.put(name, t)
 	}
 	if t.Direct {
 		return t, nil
@@ -157,6 +181,11 @@ func (t *table) expect(relation *change.Relation, keyOnly bool) error {
 		t.sources = nil
 	}
 	return nil
+}
+
+// stepOf returns the step of a change to the expected relation.
+func (t *table) stepOf(c *change.Change, version conflict.Version, source conflict.Source) conflict.Step {
+	return conflict.Step{Version: version, Source: source, Verdict: &c.Verdict, Old: t.reshape(c.Old), New: t.reshape(c.New)}
 }
 
 // reshape returns a row of the expected relation with the table's columns.

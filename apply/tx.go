@@ -31,9 +31,8 @@ type Tx struct {
 	// uniform means that there is one, whose version is entry.Default.
 	uniform bool
 
-	entry    journal.Part // the next part
-	versions journal.Versions
-	scratch  []byte
+	entry   journal.Part // the next part
+	scratch []byte
 
 	opened  map[ident.Table]*opened
 	pending []*opened // in the order of their first change
@@ -62,6 +61,7 @@ func (s *Session) begin(ctx context.Context, e effort) (*Tx, error) {
 		return nil, err
 	}
 	now, err := strconv.ParseInt(string(values[1]), 10, 64)
+	s.versions.Reset()
 	s.own, s.view, tx.began = journal.XID(xid), nil, ident.Timestamp(now)
 	return tx, err
 }
@@ -118,12 +118,27 @@ func (tx *Tx) cover(at ident.Timestamp) {
 
 // record notes the exact version of a row that is being written.
 func (tx *Tx) record(t *catalog.Table, row change.Row, version conflict.Version) {
+	tx.recordAs(journal.RowID{}, t, row, version)
+}
+
+func (tx *Tx) recordKey(t *catalog.Table, k *keyed) {
+	tx.recordAs(k.id, t, k.outcome.Row, k.outcome.Version)
+}
+
+// recordAs works out the row's id unless it is given.
+func (tx *Tx) recordAs(id journal.RowID, t *catalog.Table, row change.Row, version conflict.Version) {
 	if tx.uniform && version == tx.entry.Default {
 		return
 	}
-	tx.cover(version.At)
-	tx.scratch = row.AppendLiteral(tx.scratch[:0], t.Key)
-	tx.versions.Add(journal.IDOf(t.OID, tx.scratch), version)
+	if tx.cover(version.At); id == (journal.RowID{}) {
+		id = rowID(t, row, &tx.scratch)
+	}
+	tx.versions.Add(id, version)
+}
+
+func rowID(t *catalog.Table, row change.Row, scratch *[]byte) journal.RowID {
+	*scratch = row.AppendLiteral((*scratch)[:0], t.Key)
+	return journal.IDOf(t.OID, *scratch)
 }
 
 // appendPart writes encoded events, if any, and the versions recorded since the last part.

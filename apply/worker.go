@@ -156,6 +156,7 @@ func (w *Worker) connectAndStream(ctx context.Context, a *applier) (err error) {
 // follow checks the peer's slot, and applies one stream of it.
 func (w *Worker) follow(ctx context.Context, a *applier) error {
 	defer a.abandon(ctx)
+	defer func() { a.draft = nil }()
 	stream, from, err := w.openStream(ctx, a.session)
 	if err != nil {
 		return err
@@ -170,8 +171,10 @@ func (w *Worker) follow(ctx context.Context, a *applier) error {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 		}
 		began := time.Now()
-		var stuck *stuckError
-		if err := a.apply(ctx, txns); errors.As(err, &stuck) {
+		drafted := a.draftNext(ctx, stream, txns)
+		err = a.apply(ctx, txns)
+		a.draft = drafted()
+		if stuck := (*stuckError)(nil); errors.As(err, &stuck) {
 			return w.diagnose(ctx, a, stuck)
 		} else if err != nil {
 			return err

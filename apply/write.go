@@ -77,7 +77,7 @@ func (tx *Tx) update(ctx context.Context, t *table, keys []*keyed) error {
 	place := p.column(func(i int) []byte { return keys[i].found.place })
 	sql := fmt.Sprintf("UPDATE ONLY %s t SET %s FROM %s WHERE t.ctid = %s::pg_catalog.tid", t.Name.SQL(), sets, p.source(), place)
 	for _, k := range keys {
-		tx.record(t.Table, k.outcome.Row, k.outcome.Version)
+		tx.recordKey(t.Table, k)
 	}
 	return tx.run(ctx, t.Table, statement{sql: sql}, p, nil)
 }

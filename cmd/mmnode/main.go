@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,6 +16,10 @@ import (
 	"pgmm/internal/transport"
 	"pgmm/node"
 )
+
+// ballastBytes are never touched, and so take no memory. They let as much garbage
+// gather, where the collector would else read a backlog's rows many times over.
+const ballastBytes = 32 << 20
 
 func main() { os.Exit(command.Run(newRoot())) }
 
@@ -41,6 +46,7 @@ file. A flag overrides a variable, which overrides the file.`,
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 			go reloadSecrets(cmd.Context(), hangups, s.secretFile, cfg.Keys, cfg.Log)
+			defer runtime.KeepAlive(make([]byte, ballastBytes))
 			return node.Run(cmd.Context(), cfg)
 		},
 	}

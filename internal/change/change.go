@@ -69,3 +69,11 @@ type Txn struct {
 
 // Whole reports whether this is all of its transaction.
 func (t *Txn) Whole() bool { return t.Part == 0 && t.End != 0 }
+
+// SizeOf adds up the sizes of transactions.
+func SizeOf(txns []*Txn) (size int) {
+	for _, txn := range txns {
+		size += txn.Size
+	}
+	return size
+}

@@ -55,11 +55,7 @@ func (e *Encoder) Encode(txns []*change.Txn) []byte {
 // Start encodes transactions while they are applied: only their verdicts may
 // change meanwhile. Call finish, which returns what Encode would, before any other use of e.
 func (e *Encoder) Start(txns []*change.Txn) (finish func() []byte) {
-	size := 0
-	for _, txn := range txns {
-		size += txn.Size
-	}
-	if size < backgroundBytes {
+	if change.SizeOf(txns) < backgroundBytes {
 		return func() []byte { return e.Encode(txns) }
 	}
 	draft := make(chan []byte, 1)
@@ -122,7 +118,7 @@ func (e *Encoder) complete(txns []*change.Txn, draft []byte) []byte {
 
 func (e *Encoder) pack() []byte {
 	if need := 1 + s2.MaxEncodedLen(len(e.raw)); len(e.packed) < need {
-		e.packed = make([]byte, need)
+		e.packed = make([]byte, need+need/4)
 	}
 	e.packed[0] = format
 	return e.packed[:1+len(s2.Encode(e.packed[1:], e.raw))]

@@ -14,6 +14,7 @@ import (
 	"pgmm/conflict"
 	"pgmm/internal/ident"
 	"pgmm/internal/pg"
+	"pgmm/internal/radix"
 )
 
 // Versions are stored as sorted records, so that a lookup needs no decoding:
@@ -55,6 +56,9 @@ func (v *Versions) Add(id RowID, version conflict.Version) {
 	v.records = append(v.records, record{id, version})
 }
 
+// Reset forgets what was added.
+func (v *Versions) Reset() { v.records = v.records[:0] }
+
 // Len returns how many versions wait to be taken.
 func (v *Versions) Len() int { return len(v.records) }
 
@@ -63,15 +67,20 @@ func (v *Versions) Take() []byte {
 	if len(v.records) == 0 {
 		return nil
 	}
-	slices.SortFunc(v.records, func(a, b record) int { return a.id.compare(b.id) })
+	order := make([]radix.Item, len(v.records))
+	for i, r := range v.records {
+		order[i] = radix.Item{Rank: r.id.hash >> 40, Index: i} // three bytes leave few ties
+	}
+	radix.Sort(order, func(a, b int) int { return v.records[a].id.compare(v.records[b].id) })
 	out := append(make([]byte, 0, 1+len(v.records)*recordSize), format)
-	for _, r := range v.records {
+	for _, item := range order {
+		r := &v.records[item.Index]
 		out = binary.BigEndian.AppendUint64(out, r.id.hash)
 		out = binary.BigEndian.AppendUint32(out, r.id.table)
 		out = binary.BigEndian.AppendUint64(out, uint64(r.version.At)) //nolint:gosec // read back as signed
 		out = binary.BigEndian.AppendUint32(out, uint32(r.version.Node))
 	}
-	v.records = v.records[:0]
+	v.Reset()
 	return out
 }
 

@@ -26,11 +26,13 @@ import (
 const (
 	// leastBacklog is what it pays to fetch.
 	leastBacklog = 32 << 20
-	// Each fetch first reads again from the slot's restart point. A stretch is as long as that, within these bounds.
+	// Each fetch first reads again from the slot's restart point. A stretch is twice as long as that, within these bounds.
 	leastStretch = 16 << 20
 	mostStretch  = 512 << 20
 	// From mostReread on, as behind a long transaction, a sender does better.
 	mostReread = 2 * mostStretch
+	// With more than busyBytes for each transaction, new WAL is likely to be what the peer has applied itself.
+	busyBytes = 64 << 10
 )
 
 // WAL that yields next to nothing, as inside a large transaction, is not worth
@@ -175,9 +177,11 @@ func (b *backlog) passTo(end ident.LSN) error {
 	return err
 }
 
-// fetchAll returns after a stretch that reached the end of the WAL, unless another backlog has grown since.
+// fetchAll fetches up to where the WAL ended when it began, and on for as long as
+// applications have written another backlog meanwhile.
 func (b *backlog) fetchAll(ctx context.Context) error {
-	for last, sparse := false, false; ; {
+	var goal whereabouts
+	for reached, sparse := false, false; ; {
 		for !b.spool.hasRoom(ctx, reportEvery) {
 			if err := errors.Join(ctx.Err(), b.advance(ctx)); err != nil {
 				return err
@@ -187,23 +191,38 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			return err
 		}
 		at, err := b.locate(ctx)
-		if err != nil || at.fetched-at.restart >= mostReread || last && at.fetched+leastBacklog > at.flushed {
+		if err != nil || at.fetched-at.restart >= mostReread {
 			return err
+		}
+		if reached && !at.busySince(goal) {
+			b.fetched = true
+			return nil
+		}
+		if reached || goal.flushed == 0 {
+			goal = at
 		}
 		if sparse && at.fetched-at.restart >= mostStretch {
 			b.Rest() // a sender reads a huge transaction only once
 			return nil
 		}
-		end, size, err := b.fetch(ctx, at.next(sparse))
+		end, size, err := b.fetch(ctx, at.next(goal.flushed, sparse))
 		if err != nil {
 			return err
 		}
-		last, sparse = end >= at.flushed || end == at.fetched, size < (end-at.fetched)/sparseRatio
+		reached, sparse = end >= goal.flushed || end == at.fetched, size < (end-at.fetched)/sparseRatio
 	}
 }
 
-// whereabouts are the positions of the slot's copy, and the end of the WAL.
-type whereabouts struct{ restart, fetched, flushed ident.LSN }
+// whereabouts are the positions of the slot's copy, the end of the WAL, and how many transactions have ever written.
+type whereabouts struct {
+	restart, fetched, flushed ident.LSN
+	transactions              uint64
+}
+
+func (at whereabouts) busySince(before whereabouts) bool {
+	written := at.flushed - before.flushed
+	return written >= leastBacklog && uint64(written) <= busyBytes*(at.transactions-before.transactions)
+}
 
 // extent ends a stretch at a position or, unless they are 0, at the first commit after so many messages.
 type extent struct {
@@ -211,13 +230,13 @@ type extent struct {
 	messages int32
 }
 
-func (at whereabouts) next(sparse bool) extent {
-	e := extent{upto: at.fetched + min(max(at.fetched-at.restart, leastStretch), mostStretch)}
+func (at whereabouts) next(goal ident.LSN, sparse bool) extent {
+	e := extent{upto: at.fetched + min(max(2*(at.fetched-at.restart), leastStretch), mostStretch)}
 	if sparse {
 		e = extent{upto: at.fetched + mostStretch, messages: sparseMessages}
 	}
-	if e.upto+leastStretch > at.flushed {
-		e.upto = at.flushed
+	if e.upto+leastStretch > goal {
+		e.upto = goal
 	}
 	return e
 }
@@ -226,8 +245,9 @@ func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
 	err = b.conn.QueryRow(ctx, `
-		SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_flush_lsn()::text FROM pg_replication_slots WHERE slot_name = $1`,
-		CopyOf(b.Slot)).Scan(&at.restart, &at.fetched, &at.flushed)
+		SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_flush_lsn()::text, pg_snapshot_xmax(pg_current_snapshot())
+		FROM pg_replication_slots WHERE slot_name = $1`,
+		CopyOf(b.Slot)).Scan(&at.restart, &at.fetched, &at.flushed, &at.transactions)
 	return at, err
 }
 

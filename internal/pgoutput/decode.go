@@ -14,14 +14,8 @@ import (
 // partBytes is the size at which a transaction is handed on in parts.
 const partBytes = 4 << 20
 
-// Values and changes are cut from slabs, to allocate seldom.
+// What a value and a change take in memory, besides their text.
 const (
-	slabBytes   = 256 << 10
-	slabValues  = 8 << 10
-	slabChanges = 1 << 10
-	// A slab keeps all rows alive that it has pointed to, so it is left once they hold slabReach.
-	slabReach = 2 << 20
-
 	valueOverhead  = 24
 	changeOverhead = 64
 )
@@ -31,14 +25,19 @@ var errMalformed = errors.New("the peer sent a malformed pgoutput message")
 // decoder turns version 1 of the pgoutput protocol into transactions. It leaves
 // out those with an origin, which the peer only applied.
 type decoder struct {
-	relations map[uint32]*change.Relation
+	relations map[uint32]source
 	txn       *change.Txn // nil between transactions
 	echo      bool
 
-	bytes   []byte
-	values  [][]byte
-	changes []change.Change // of txn, with room to spare
-	reach   int             // bytes that were cut since the last two were left
+	arena *arena
+	// left is the arena that ends with the transaction last returned, if one does.
+	left *arena
+}
+
+// source is a relation, and the lane of an arena that takes its rows.
+type source struct {
+	*change.Relation
+	lane int
 }
 
 // cursor reads one message. Past its end it yields zeros and notes the failure.
@@ -71,6 +70,9 @@ func (c *cursor) name() string {
 // decode takes one message, which it does not keep, and returns a transaction
 // or a part of one when that is complete.
 func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
+	if d.left = nil; d.arena == nil {
+		d.arena = newArena()
+	}
 	c := &cursor{rest: message}
 	switch tag := c.uint8(); {
 	case tag == 'R':
@@ -95,7 +97,6 @@ func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
 	default:
 		if err = d.row(change.Op(tag), c); d.txn.Size >= partBytes {
 			done = d.cut()
-			d.changes = make([]change.Change, 0, len(done.Changes)+slabChanges)
 			d.txn = &change.Txn{Commit: done.Commit, CommittedAt: done.CommittedAt, XID: done.XID, Part: done.Part + 1}
 		}
 	}
@@ -106,20 +107,16 @@ func (d *decoder) decode(message []byte) (done *change.Txn, err error) {
 }
 
 func (d *decoder) cut() *change.Txn {
-	n := len(d.changes)
-	d.txn.Changes, d.changes = d.changes[:n:n], d.changes[n:]
-	if d.reach += d.txn.Size; d.reach >= slabReach {
-		d.changes, d.values, d.reach = nil, nil, 0
+	d.txn.Changes = d.arena.takeChanges()
+	if d.arena.size += d.txn.Size; d.arena.size >= arenaBytes {
+		d.left, d.arena = d.arena, nil
 	}
 	return d.txn
 }
 
-func (d *decoder) add(c change.Change, size int) {
-	if len(d.changes) == cap(d.changes) {
-		d.changes = append(make([]change.Change, 0, max(slabChanges, 4*len(d.changes))), d.changes...)
-	}
-	d.changes = append(d.changes, c)
-	d.txn.Size += size + changeOverhead + valueOverhead*(len(c.Old)+len(c.New))
+func (d *decoder) add(c change.Change) {
+	d.arena.add(c)
+	d.txn.Size += changeOverhead + valueOverhead*(len(c.Old)+len(c.New))
 }
 
 func (d *decoder) relation(c *cursor) {
@@ -132,33 +129,27 @@ func (d *decoder) relation(c *cursor) {
 		c.take(4 + 4)
 	}
 	if d.relations == nil {
-		d.relations = map[uint32]*change.Relation{}
+		d.relations = map[uint32]source{}
 	}
-	d.relations[id] = r
+	d.relations[id] = source{r, len(d.relations) % lanes}
 }
 
 func (d *decoder) truncate(c *cursor) {
 	n := c.uint32()
 	c.uint8() // each table that CASCADE reached is listed, and sequences are each node's own
 	for ; n > 0 && !c.failed; n-- {
-		r := d.relations[c.uint32()]
+		r := d.relations[c.uint32()].Relation
 		c.failed = c.failed || r == nil
-		d.add(change.Change{Op: change.Truncate, Relation: r}, 0)
+		d.add(change.Change{Op: change.Truncate, Relation: r})
 	}
 }
 
 func (d *decoder) row(op change.Op, c *cursor) error {
-	next := change.Change{Op: op, Relation: d.relations[c.uint32()]}
+	from := d.relations[c.uint32()]
+	next := change.Change{Op: op, Relation: from.Relation}
 	if next.Relation == nil || op != change.Insert && op != change.Update && op != change.Delete {
 		return errMalformed
 	}
-	size := len(c.rest)
-	if size > cap(d.bytes)-len(d.bytes) {
-		d.bytes = make([]byte, 0, max(slabBytes, size))
-	}
-	d.bytes = append(d.bytes, c.rest...)
-	c.rest = d.bytes[len(d.bytes)-size:]
-
 	if op != change.Insert {
 		if c.uint8() != 'O' {
 			return &problem.Problem{
@@ -167,28 +158,29 @@ func (d *decoder) row(op change.Op, c *cursor) error {
 				Fix:  fmt.Sprintf("on the peer, ALTER TABLE %s REPLICA IDENTITY FULL; then make this node leave and join again", next.Relation.Table),
 			}
 		}
-		next.Old = d.tuple(c, next.Relation, nil)
+		next.Old = d.tuple(c, from, nil)
 	}
 	if op != change.Delete {
 		c.failed = c.uint8() != 'N' || c.failed
-		next.New = d.tuple(c, next.Relation, next.Old)
+		next.New = d.tuple(c, from, next.Old)
 	}
-	d.add(next, size)
+	d.add(next)
 	return nil
 }
 
-func (d *decoder) tuple(c *cursor, r *change.Relation, old change.Row) change.Row {
-	n := len(r.Columns)
+func (d *decoder) tuple(c *cursor, from source, old change.Row) change.Row {
+	n, lane := len(from.Columns), &d.arena.lanes[from.lane]
 	c.failed = int(c.uint16()) != n || c.failed
-	if len(d.values) <= n {
-		d.values = make([][]byte, max(slabValues, n))
-	}
-	row := d.values[:n:n]
-	d.values = d.values[n:]
+	row := lane.newRow(n)
 	for i := range row {
 		switch kind := c.uint8(); {
 		case kind == 't':
-			row[i] = c.take(int(c.uint32()))
+			if value := c.take(int(c.uint32())); old != nil && change.SameValue(value, old[i]) {
+				row[i] = old[i] // which also makes comparing them quick
+			} else {
+				row[i] = lane.keep(value)
+				d.txn.Size += len(value)
+			}
 		case kind == 'u' && old != nil: // an unchanged TOAST value comes only in the old row
 			row[i] = old[i]
 		case kind != 'n':

@@ -4,31 +4,47 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"pgmm/internal/change"
 )
 
 const (
-	// batchBytes bounds what one call of take returns, and queueBytes what is read ahead.
-	batchBytes = 8 << 20
-	queueBytes = 12 << 20
-	txnBytes   = 96
+	mostBatchBytes  = 8 << 20
+	leastBatchBytes = 3 << 20
+	sharedBytes     = 12 << 20
+	txnBytes        = 96
 	// From these sizes on, a larger batch would save little.
 	pressingTxns  = 256
 	pressingBytes = 1 << 20
 )
 
+// open counts the process's streams, which share its memory.
+var open atomic.Int64
+
+// batchBytes bounds what one call of take returns.
+func batchBytes() int {
+	return min(mostBatchBytes, max(leastBatchBytes, sharedBytes/max(1, int(open.Load()))))
+}
+
+// queueBytes is what is read ahead: a batch, and enough to go on with when that is taken.
+func queueBytes() int { return batchBytes() + arenaBytes }
+
 // queue lets reading run ahead of writing. Whatever gathers while the writer is
 // busy is its next batch, so batches are small at rest and large under load.
 type queue struct {
-	mu           sync.Mutex
-	txns         []*change.Txn
-	bytes        int
-	added, taken chan struct{}
+	mu    sync.Mutex
+	txns  []*change.Txn
+	bytes int
+	// ends has the arenas that are free once these transactions are done with.
+	ends map[*change.Txn]*arena
+	// lent has those that are free once the last batch is.
+	lent                 []*arena
+	added, filled, taken chan struct{}
 }
 
 func newQueue() *queue {
-	return &queue{added: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
+	return &queue{ends: map[*change.Txn]*arena{}, added: make(chan struct{}, 1), filled: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
 }
 
 func signal(c chan struct{}) {
@@ -38,20 +54,25 @@ func signal(c chan struct{}) {
 	}
 }
 
-// put adds a transaction and reports whether the queue is now full.
-func (q *queue) put(txn *change.Txn) (full bool) {
+// put adds a transaction, with the arena that it ends if any, and reports whether the queue is now full.
+func (q *queue) put(txn *change.Txn, ends *arena) (full bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.txns = append(q.txns, txn)
 	q.bytes += txn.Size + txnBytes
-	signal(q.added)
-	return q.bytes >= queueBytes
+	if ends != nil {
+		q.ends[txn] = ends
+	}
+	if signal(q.added); q.bytes >= batchBytes() || !txn.Whole() {
+		signal(q.filled)
+	}
+	return q.bytes >= queueBytes()
 }
 
 func (q *queue) waitForRoom(ctx context.Context) error {
 	for {
 		q.mu.Lock()
-		full := q.bytes >= queueBytes
+		full := q.bytes >= queueBytes()
 		q.mu.Unlock()
 		if !full {
 			return nil
@@ -76,16 +97,46 @@ func (q *queue) pressing(urgent func(*change.Txn) bool) bool {
 	return len(q.txns) >= pressingTxns || q.bytes >= pressingBytes || slices.ContainsFunc(q.txns, urgent)
 }
 
-// take returns whole transactions, or one part of a large one, or nothing.
+// first measures the first batch: whole transactions, or one part of a large one.
+// It is complete if nothing that is put later would belong to it.
+func (q *queue) first() (n, size int, complete bool) {
+	for most := batchBytes(); n < len(q.txns) && !complete; n++ {
+		txn := q.txns[n]
+		if n > 0 && !txn.Whole() {
+			return n, size, true
+		}
+		size += txn.Size + txnBytes
+		complete = size >= most || !txn.Whole()
+	}
+	return n, size, complete
+}
+
+// peek returns what take will, if that is certain.
+func (q *queue) peek() []*change.Txn {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if n, _, complete := q.first(); complete {
+		return slices.Clone(q.txns[:n])
+	}
+	return nil
+}
+
+// take returns the first batch, or nothing. The rows of the one before are then overwritten.
 func (q *queue) take() []*change.Txn {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n, size := 0, 0
-	for n < len(q.txns) && (n == 0 || size < batchBytes && q.txns[0].Whole() && q.txns[n].Whole()) {
-		size += q.txns[n].Size + txnBytes
-		n++
+	for _, done := range q.lent {
+		done.recycle()
 	}
-	batch := append([]*change.Txn(nil), q.txns[:n]...)
+	q.lent = nil
+	n, size, _ := q.first()
+	batch := slices.Clone(q.txns[:n])
+	for _, txn := range batch {
+		if ends := q.ends[txn]; ends != nil {
+			q.lent = append(q.lent, ends)
+			delete(q.ends, txn)
+		}
+	}
 	clear(q.txns[:n])
 	q.txns, q.bytes = q.txns[n:], q.bytes-size
 	signal(q.taken)

@@ -73,7 +73,7 @@ func (s *spool) begin(written func()) (*stretch, error) {
 	if err := os.Remove(file.Name()); err != nil { // so that it goes with the process
 		return nil, errors.Join(err, file.Close())
 	}
-	next := &stretch{file: file, blocks: make(chan int, stretchBlocks), written: written}
+	next := &stretch{file: file, blocks: make(chan int, stretchBlocks), written: written, block: make([]byte, 0, 2*blockBytes)}
 	next.room = int64(disk.Bavail) * int64(disk.Bsize) / diskShare //nolint:gosec,unconvert // the types differ among systems
 	s.stretches <- next
 	return next, nil

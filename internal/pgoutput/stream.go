@@ -41,6 +41,8 @@ type Source struct {
 
 	// restUntil is the time before which no backlog is fetched.
 	restUntil time.Time
+	// fetched is set from the end of a backlog until a sender has been tried.
+	fetched bool
 }
 
 // Stream is an open slot.
@@ -72,14 +74,21 @@ func (source *Source) Open(ctx context.Context, from ident.LSN) (_ *Stream, err 
 	s := &Stream{Source: source, queue: newQueue(), report: make(chan struct{}, 1), queued: from}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.noteContact()
-	read := s.openBacklog()
-	if read == nil {
+	var read feed
+	if !source.fetched {
+		read = s.openBacklog()
+	}
+	if source.fetched = false; read == nil {
 		if read, err = s.openSender(); err != nil {
 			s.cancel(err)
 			return nil, err
 		}
 	}
-	s.done.Go(func() { s.cancel(read()) })
+	s.done.Go(func() {
+		open.Add(1)
+		defer open.Add(-1)
+		s.cancel(read())
+	})
 	return s, nil
 }
 
@@ -92,7 +101,7 @@ func (source *Source) options(major int) []string {
 	return options
 }
 
-// Next waits for whole transactions, or for one part of a large one.
+// Next waits for whole transactions, or for one part of a large one. They are valid until its next call.
 func (s *Stream) Next() ([]*change.Txn, error) {
 	for {
 		ended := context.Cause(s.ctx)
@@ -106,6 +115,21 @@ func (s *Stream) Next() ([]*change.Txn, error) {
 		select {
 		case <-s.queue.added:
 		case <-s.ctx.Done():
+		}
+	}
+}
+
+// Peek waits until what Next will return is certain, as it is behind a backlog.
+// It returns nil once ctx has ended, and must have returned before Next is called.
+func (s *Stream) Peek(ctx context.Context) []*change.Txn {
+	for {
+		if batch := s.queue.peek(); batch != nil {
+			return batch
+		}
+		select {
+		case <-s.queue.filled:
+		case <-ctx.Done():
+			return nil
 		}
 	}
 }
@@ -148,7 +172,8 @@ func (s *Stream) noteContact() { s.heard.Store(time.Now().UnixNano()) }
 // put queues a transaction, and reports whether it then had to wait for room.
 func (s *Stream) put(txn *change.Txn) (waited bool, err error) {
 	s.queued = max(s.queued, txn.End)
-	if !s.queue.put(txn) {
+	ends := s.decoder.left
+	if s.decoder.left = nil; !s.queue.put(txn, ends) {
 		return false, nil
 	}
 	return true, s.queue.waitForRoom(s.ctx)

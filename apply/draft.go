@@ -1,0 +1,171 @@
+package apply
+
+// While a backlog's batch is written, the next is drafted: sorted, folded and
+// encoded, for the tables as the session last knew them. A draft only saves time.
+// Unless its tables turn out to be just those, the batch is written without it.
+
+import (
+	"context"
+	"slices"
+
+	"pgmm/conflict"
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/conflictlog"
+	"pgmm/internal/ident"
+	"pgmm/internal/journal"
+	"pgmm/internal/pgoutput"
+)
+
+type draft struct {
+	txns     []*change.Txn
+	messages []incoming
+	tables   []*draftedTable // in the order of their first change
+}
+
+type draftedTable struct {
+	name  ident.Table
+	known *table
+	// shape is a copy of it, since expecting a relation changes a table.
+	shape   table
+	changes int
+	steps   []conflict.Step
+	// plan is set for exact keys that are not deferrable, and ids without a key.
+	plan *plan
+	ids  []journal.RowID
+}
+
+// draftNext starts on the batch behind the current one. Call finish before the
+// stream's Next. It returns nil if there is no draft.
+func (a *applier) draftNext(ctx context.Context, stream *pgoutput.Stream, current []*change.Txn) (finish func() *draft) {
+	if change.SizeOf(current) < backlogBytes {
+		return func() *draft { return nil }
+	}
+	ctx, stop := context.WithCancel(ctx)
+	made, known, author := make(chan *draft), &a.session.tables, a.author
+	go func() { made <- newDraft(stream.Peek(ctx), known, author) }()
+	return func() *draft {
+		stop()
+		return <-made
+	}
+}
+
+// newDraft returns nil for a batch that needs more than rows of known tables
+// written, or is wrong: writing it then says why.
+func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draft {
+	d := &draft{txns: txns}
+	byRelation := d.sortOut(known)
+	if len(byRelation) == 0 {
+		return nil
+	}
+	for _, t := range d.tables {
+		t.steps = make([]conflict.Step, 0, t.changes)
+	}
+	for _, txn := range txns {
+		for i := range txn.Changes {
+			c := &txn.Changes[i]
+			if t := byRelation[c.Relation]; t != nil {
+				if t.shape.expect(c.Relation, false) != nil {
+					return nil
+				}
+				t.steps = append(t.steps, t.shape.stepOf(c, conflict.Version{At: txn.CommittedAt, Node: author}, conflict.Streamed))
+			}
+		}
+	}
+	for _, t := range d.tables {
+		if t.prepare(len(txns) > 1) != nil {
+			return nil
+		}
+	}
+	return d
+}
+
+// sortOut lists the messages and the tables. It returns nil if the order between them matters.
+func (d *draft) sortOut(known *knownTables) map[*change.Relation]*draftedTable {
+	byRelation, byName := map[*change.Relation]*draftedTable{}, map[ident.Table]*draftedTable{}
+	for _, txn := range d.txns {
+		for i := range txn.Changes {
+			c := &txn.Changes[i]
+			t, name := byRelation[c.Relation], c.Relation.Table
+			switch {
+			case c.Op == change.Truncate:
+				return nil
+			case t != nil:
+			case name == outbox && (isPulse(c) || messageKind(c) == conflictlog.MessageKind):
+				d.messages = append(d.messages, incoming{change: c, txn: txn})
+				continue
+			case byName[name] != nil:
+				t = byName[name]
+				byRelation[c.Relation] = t
+			default:
+				if t = (&draftedTable{name: name, known: known.get(name)}); t.known == nil {
+					return nil
+				}
+				t.shape = table{Table: t.known.Table, columnType: t.known.columnType}
+				byRelation[c.Relation], byName[name], d.tables = t, t, append(d.tables, t)
+			}
+			t.changes++
+		}
+	}
+	return byRelation
+}
+
+// prepare does what needs no server. Rows need ids if their versions differ.
+func (t *draftedTable) prepare(withIDs bool) (err error) {
+	var scratch []byte
+	switch shape := &t.shape; {
+	case shape.KeyKind == catalog.NoKey && withIDs && !slices.ContainsFunc(t.steps, func(s conflict.Step) bool { return s.Old != nil }):
+		t.ids = mapped(t.steps, func(s conflict.Step) journal.RowID { return rowID(shape.Table, s.New, &scratch) })
+	case shape.KeyKind == catalog.ExactKey && !shape.KeyDeferrable:
+		keys := foldExact(shape, t.steps)
+		for i := 0; withIDs && i < len(keys); i++ {
+			keys[i].id = rowID(shape.Table, keys[i].key(), &scratch)
+		}
+		t.plan, err = newPlan(shape, keys)
+	}
+	return err
+}
+
+// of returns the draft if it is of just this batch, and else nil.
+func (d *draft) of(batch []*change.Txn) *draft {
+	if d == nil || !slices.Equal(d.txns, batch) {
+		return nil
+	}
+	return d
+}
+
+// confirm opens a draft's tables, and reports whether it holds.
+func (tx *Tx) confirm(ctx context.Context, d *draft) (bool, error) {
+	if d == nil {
+		return false, nil
+	}
+	if err := tx.open(ctx, mapped(d.tables, func(t *draftedTable) *opened { return tx.named(t.name) })...); err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(d.tables, func(t *draftedTable) bool {
+		o := tx.named(t.name)
+		return o.table != t.known || !o.Replicated || o.inCut != nil
+	}), nil
+}
+
+func (tx *Tx) writeDraft(ctx context.Context, d *draft) (err error) {
+	for _, in := range d.messages {
+		if err := tx.receive(ctx, in.txn, in.change); err != nil {
+			return err
+		}
+	}
+	for _, t := range d.tables {
+		switch {
+		case t.plan != nil:
+			err = tx.writePlan(ctx, t.known, t.plan)
+		case t.ids != nil:
+			err = tx.writeBag(ctx, t.known, t.steps, t.ids)
+		default:
+			err = tx.writeSteps(ctx, tx.named(t.name), t.steps, !d.txns[0].Whole())
+		}
+		if err != nil {
+			return inTable(t.name, err)
+		}
+	}
+	return nil
+}
