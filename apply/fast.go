@@ -30,6 +30,8 @@ type guarded struct {
 	keys   []*keyed
 	sql    string
 	params *params
+	// dense means that it reads a range of keys, and must not do so in a nested loop.
+	dense bool
 }
 
 func newPlan(t *table, keys []*keyed) (*plan, error) {
@@ -73,7 +75,11 @@ func guard(t *table, keys []*keyed, head func(*params) string) guarded {
 	}
 	p, olds := borrowParams(t.columnType, len(keys)), mapped(keys, (*keyed).seen)
 	verb, same := head(p), sameSQL(t, p, olds)
-	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND %s", verb, p.keyJoin(t.Table, olds), same), params: p}
+	join, dense := p.rangeJoin(t.Table, olds)
+	if !dense {
+		join = p.keyJoin(t.Table, olds)
+	}
+	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND %s", verb, join, same), params: p, dense: dense}
 }
 
 // writeFast deletes and updates the rows that certainly lose without a
@@ -110,7 +116,11 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, g guarded, rest []*keyed
 	defer g.params.giveBack()
 	sql := fmt.Sprintf("%s AND %s RETURNING s.i::pg_catalog.text", g.sql, tx.lesserSQL(t, g.params))
 	passed := make([]bool, len(g.keys))
-	if err := tx.run(ctx, t.Table, statement{sql, 1}, g.params, func(values [][]byte) error {
+	run := tx.run
+	if g.dense {
+		run = tx.runWithoutLoops
+	}
+	if err := run(ctx, t.Table, statement{sql, 1}, g.params, func(values [][]byte) error {
 		i, err := rowNumber(values[0], g.params)
 		passed[i] = err == nil
 		return err
@@ -126,6 +136,17 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, g guarded, rest []*keyed
 		}
 	}
 	return done, rest, nil
+}
+
+func (tx *Tx) runWithoutLoops(ctx context.Context, t *catalog.Table, s statement, p *params, each func([][]byte) error) error {
+	if _, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop = off"); err != nil {
+		return err
+	}
+	if err := tx.run(ctx, t, s, p, each); err != nil {
+		return err
+	}
+	_, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop TO DEFAULT")
+	return err
 }
 
 // sameSQL is the condition that the row t prints as its match in rows, counters aside.

@@ -3,6 +3,9 @@ package apply
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -127,6 +130,30 @@ func (p *params) keyJoin(t *catalog.Table, rows []change.Row) string {
 	column := t.Columns[t.Key[0]]
 	key := p.typed(rows, t.Key[0], column.BaseType) + column.Collation
 	return fmt.Sprintf("%s WHERE t.%s::%s %s ANY (ARRAY[%s])", p.source(), ident.Quote(column.Name), column.BaseType, column.Equals, key)
+}
+
+// rangeFrom is the number of rows from which it pays to read their keys' range.
+const rangeFrom = 1000
+
+var integerTypes = []string{"pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8"}
+
+// rangeJoin is keyJoin for many rows with an integer key, if they fill at least half
+// of its range: one pass through the index is faster than a descent for each.
+// It writes them in any order, so that must not show.
+func (p *params) rangeJoin(t *catalog.Table, rows []change.Row) (sql string, dense bool) {
+	column := t.Columns[t.Key[0]]
+	if len(rows) < rangeFrom || len(t.Key) > 1 || !t.Direct || len(t.Constraints) > 0 || !slices.Contains(integerTypes, column.Type) {
+		return "", false
+	}
+	least, most := int64(math.MaxInt64), int64(math.MinInt64)
+	for _, row := range rows {
+		key, err := strconv.ParseInt(string(row[t.Key[0]]), 10, 63)
+		if least, most = min(least, key), max(most, key); err != nil || most-least >= 2*int64(len(rows)) {
+			return "", false
+		}
+	}
+	key, from, to := p.typed(rows, t.Key[0], column.Type), p.scalar(least, "int8"), p.scalar(most, "int8")
+	return fmt.Sprintf("%s WHERE t.%s = %s AND t.%[2]s BETWEEN %[4]s AND %s", p.source(), ident.Quote(column.Name), key, from, to), true
 }
 
 // source returns the SQL for the rows as a table s, numbered from 0 in s.i.

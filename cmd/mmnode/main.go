@@ -19,7 +19,7 @@ import (
 
 // ballastBytes are never touched, and so take no memory. They let as much garbage
 // gather, where the collector would else read a backlog's rows many times over.
-const ballastBytes = 32 << 20
+const ballastBytes = 24 << 20
 
 func main() { os.Exit(command.Run(newRoot())) }
 

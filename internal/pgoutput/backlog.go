@@ -26,21 +26,26 @@ import (
 const (
 	// leastBacklog is what it pays to fetch.
 	leastBacklog = 32 << 20
-	// Each fetch first reads again from the slot's restart point. A stretch is twice as long as that, within these bounds.
-	leastStretch = 16 << 20
 	mostStretch  = 512 << 20
-	// From mostReread on, as behind a long transaction, a sender does better.
+	// Each fetch first reads again from the slot's restart point. From mostReread on,
+	// as behind a long transaction, a sender does better.
 	mostReread = 2 * mostStretch
 	// With more than busyBytes for each transaction, new WAL is likely to be what the peer has applied itself.
 	busyBytes = 64 << 10
 )
 
-// WAL that yields next to nothing, as inside a large transaction, is not worth
-// reading again. After a stretch of it, the next goes on until it has enough messages.
+// A stretch ends at the first commit after so many messages. The first is short,
+// to be applied soon, and the next ones grow, to make up for reading again.
 const (
-	sparseRatio    = 1000
-	sparseMessages = 16 << 10
+	leastMessages = 16 << 10
+	mostMessages  = 4 << 20
+	growth        = 3
+	// Reading rereadBytes of WAL again takes about as long as fetching a message.
+	rereadBytes = 2 << 10
 )
+
+// sparseRatio is the WAL for each byte fetched from which it yields next to nothing, as inside a huge transaction.
+const sparseRatio = 1000
 
 const (
 	// advanceEvery is how often the slot is moved, which reads WAL too.
@@ -181,6 +186,7 @@ func (b *backlog) passTo(end ident.LSN) error {
 // applications have written another backlog meanwhile.
 func (b *backlog) fetchAll(ctx context.Context) error {
 	var goal whereabouts
+	var messages int64
 	for reached, sparse := false, false; ; {
 		for !b.spool.hasRoom(ctx, reportEvery) {
 			if err := errors.Join(ctx.Err(), b.advance(ctx)); err != nil {
@@ -205,11 +211,12 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			b.Rest() // a sender reads a huge transaction only once
 			return nil
 		}
-		end, size, err := b.fetch(ctx, at.next(goal.flushed, sparse))
+		got, err := b.fetch(ctx, at.next(goal.flushed, messages))
 		if err != nil {
 			return err
 		}
-		reached, sparse = end >= goal.flushed || end == at.fetched, size < (end-at.fetched)/sparseRatio
+		messages += got.messages
+		reached, sparse = got.end >= goal.flushed || got.end == at.fetched, got.bytes < (got.end-at.fetched)/sparseRatio
 	}
 }
 
@@ -224,21 +231,15 @@ func (at whereabouts) busySince(before whereabouts) bool {
 	return written >= leastBacklog && uint64(written) <= busyBytes*(at.transactions-before.transactions)
 }
 
-// extent ends a stretch at a position or, unless they are 0, at the first commit after so many messages.
+// extent is where a stretch ends, and how many messages it has. Asked for, they are limits.
 type extent struct {
-	upto     ident.LSN
-	messages int32
+	end, bytes ident.LSN
+	messages   int64
 }
 
-func (at whereabouts) next(goal ident.LSN, sparse bool) extent {
-	e := extent{upto: at.fetched + min(max(2*(at.fetched-at.restart), leastStretch), mostStretch)}
-	if sparse {
-		e = extent{upto: at.fetched + mostStretch, messages: sparseMessages}
-	}
-	if e.upto+leastStretch > goal {
-		e.upto = goal
-	}
-	return e
+func (at whereabouts) next(goal ident.LSN, messagesSoFar int64) extent {
+	reread := int64((at.fetched - at.restart) / rereadBytes) //nolint:gosec // under mostReread
+	return extent{end: min(at.fetched+mostStretch, goal), messages: min(max(growth*messagesSoFar, reread, leastMessages), mostMessages)}
 }
 
 func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
@@ -251,37 +252,38 @@ func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
 	return at, err
 }
 
-// fetch spools a stretch, and returns its end and the size of its messages.
-func (b *backlog) fetch(ctx context.Context, e extent) (end, size ident.LSN, err error) {
+// fetch spools a stretch.
+func (b *backlog) fetch(ctx context.Context, limit extent) (got extent, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
 	defer silence.Stop()
 	stretch, err := b.spool.begin(func() { b.noteContact(); silence.Reset(silenceLimit) })
 	if err != nil {
-		return 0, 0, err
+		return got, err
 	}
 	defer stretch.close()
-	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, nullif($3, 0), VARIADIC $4::text[])`,
-		CopyOf(b.Slot), e.upto.String(), e.messages, b.options(pg.MajorVersion(b.conn.PgConn())))
+	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, $3, VARIADIC $4::text[])`,
+		CopyOf(b.Slot), limit.end.String(), limit.messages, b.options(pg.MajorVersion(b.conn.PgConn())))
 	for err == nil && rows.Next() {
-		size += ident.LSN(len(rows.RawValues()[0]))
+		got.messages, got.bytes = got.messages+1, got.bytes+ident.LSN(len(rows.RawValues()[0]))
 		err = stretch.add(ctx, rows.RawValues()[0])
 	}
 	if err != nil {
 		cancel(err) // else closing would read the rest
 	}
 	if rows.Close(); ctx.Err() != nil {
-		return 0, 0, context.Cause(ctx)
+		return got, context.Cause(ctx)
 	} else if rows.Err() != nil {
-		return 0, 0, rows.Err()
+		return got, rows.Err()
 	}
-	// It stops at the end of a record, which may lie behind upto.
+	// It stops at the end of a record, which may lie behind the limit.
 	at, err := b.locate(ctx)
 	if err != nil {
-		return 0, 0, err
+		return got, err
 	}
-	return at.fetched, size, stretch.finish(ctx, at.fetched)
+	got.end = at.fetched
+	return got, stretch.finish(ctx, got.end)
 }
 
 // advance lets the server drop the WAL that is confirmed.
