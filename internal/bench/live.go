@@ -65,15 +65,40 @@ func latency(ctx context.Context, t trial) (figures, error) {
 	})
 }
 
+const ofPlainRate = "share of the plain rate"
+
+// overhead runs pgbench with pgmm and without in short turns, since a machine
+// can drift in a minute by more than the difference.
 func overhead(ctx context.Context, t trial) (figures, error) {
-	length := t.duration(15 * time.Second)
-	return t.with(ctx, shape{setup: pgbenchSetup(branches(t.tableRows(10*accountsPerBranch)) * accountsPerBranch)}, func(r *rig) (figures, error) {
-		if err := errors.Join(r.setPaused(ctx, r, true), r.everywhere(ctx, "CHECKPOINT")); err != nil {
-			return nil, err
-		}
-		done, err := r.nodes[0].Pgbench(ctx, "--no-vacuum", "--client=4", "--protocol=prepared", fmt.Sprint("--time=", length.Seconds()))
-		return figures{"tps": float64(done) / length.Seconds()}, errors.Join(err, r.setPaused(ctx, r, false))
+	s := shape{setup: pgbenchSetup(branches(t.tableRows(10*accountsPerBranch)) * accountsPerBranch)}
+	without := t
+	without.kind = plain
+	return t.with(ctx, s, func(ours *rig) (figures, error) {
+		values, err := without.with(ctx, s, func(theirs *rig) (figures, error) {
+			if err := errors.Join(ours.setPaused(ctx, ours, true), ours.everywhere(ctx, "CHECKPOINT"), theirs.everywhere(ctx, "CHECKPOINT")); err != nil {
+				return nil, err
+			}
+			return alternate(ctx, t.tableRows(20), [2]*rig{ours, theirs})
+		})
+		return values, errors.Join(err, ours.setPaused(ctx, ours, false))
 	})
+}
+
+// alternate sets the first rig's TPC-B rate against the second's, pair by pair.
+func alternate(ctx context.Context, pairs int, rigs [2]*rig) (figures, error) {
+	const turnSeconds = 2
+	var shares, rates []float64
+	for pair := range pairs {
+		var done [2]int
+		for _, i := range []int{pair % 2, 1 - pair%2} {
+			var err error
+			if done[i], err = rigs[i].nodes[0].Pgbench(ctx, "--no-vacuum", "--client=4", "--protocol=prepared", fmt.Sprint("--time=", turnSeconds)); err != nil {
+				return nil, err
+			}
+		}
+		shares, rates = append(shares, float64(done[0])/float64(max(1, done[1]))), append(rates, float64(done[0])/turnSeconds)
+	}
+	return figures{ofPlainRate: spreadOf(shares).Median, "tps": spreadOf(rates).Median}, nil
 }
 
 func idle(ctx context.Context, t trial) (figures, error) {

@@ -35,7 +35,7 @@ type metric struct {
 	name           string
 	higherIsBetter bool
 	atLeastRatio   float64
-	under          float64
+	under, atLeast float64
 }
 
 type spread struct {
@@ -145,6 +145,8 @@ func (r *row) judge(m metric, all []row) {
 	}
 	if m.under > 0 {
 		r.Goal, r.Met = "under "+number(m.under), new(r.Value.Median < m.under)
+	} else if m.atLeast > 0 {
+		r.Goal, r.Met = "at least "+number(m.atLeast), new(r.Value.Median >= m.atLeast)
 	} else if m.atLeastRatio > 0 && r.Ratio != nil {
 		r.Goal, r.Met = number(m.atLeastRatio)+"x", new(r.Ratio.Median >= m.atLeastRatio)
 	}

@@ -46,8 +46,8 @@ func workloads() []workload {
 	all := append(slices.Clone(core),
 		workload{"latency", "commit to visible on a peer, at 500 transactions a second", replicators,
 			[]metric{{name: "p50 ms", under: 5}, {name: "p99 ms", under: 25}, {name: "tps", higherIsBetter: true}}, latency},
-		workload{"overhead", "the application's TPC-B rate with links paused, against a server without pgmm", []kind{plain},
-			[]metric{{name: "tps", higherIsBetter: true, atLeastRatio: 0.9}}, overhead},
+		workload{"overhead", "the application's TPC-B rate with links paused, against a server without pgmm", nil,
+			[]metric{{name: ofPlainRate, higherIsBetter: true, atLeast: 0.9}, {name: "tps", higherIsBetter: true}}, overhead},
 		workload{"memory", "mmnode's memory during a transaction of 10,000,000 rows", nil, []metric{{name: peakMB, under: 256}, {name: seconds}},
 			func(ctx context.Context, t trial) (figures, error) {
 				t.size *= 10
