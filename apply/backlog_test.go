@@ -10,9 +10,10 @@ import (
 )
 
 // Without keys, a change that is applied twice shows.
-const logs = `CREATE TABLE first (n int, v text); CREATE TABLE second (n int, v text)`
+const logs = `CREATE TABLE first (n int, v text); CREATE TABLE second (n int, v text); CREATE TABLE padding (n int)`
 
-// writeBacklog has node 0 write more than a worker reads ahead, and then into each of several WAL files.
+// writeBacklog has node 0 write more than a worker reads ahead, in more than one
+// stretch, and then into each of several WAL files.
 func (r *rig) writeBacklog(table string) {
 	r.t.Helper()
 	spanning := testpg.Connect(r.t, r.nodes[0].dsn)
@@ -20,6 +21,7 @@ func (r *rig) writeBacklog(table string) {
 	for n := range 30 {
 		r.exec(0, fmt.Sprintf(`INSERT INTO %s VALUES (%d, repeat('x', 1000000))`, table, n))
 	}
+	r.exec(0, `INSERT INTO padding SELECT generate_series(1, 20000)`)
 	for n := range 6 {
 		r.exec(0, fmt.Sprintf(`INSERT INTO %s SELECT %d, pg_switch_wal()`, table, n))
 	}
@@ -118,7 +120,7 @@ func TestLinkThatFallsBehindFetches(t *testing.T) {
 	r.wantCaughtUp(w, "first", "second")
 }
 
-// The stretch behind empty WAL ends by its number of messages, and the next resumes there.
+// A stretch ends by its number of messages, and the next resumes there.
 func TestBacklogBehindEmptyWALArrivesOnce(t *testing.T) {
 	r := newRig(t, 2, logs)
 	for range 4 {
