@@ -2,6 +2,8 @@ package apply
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -150,7 +152,7 @@ func (tx *Tx) runWithoutLoops(ctx context.Context, t *catalog.Table, s statement
 }
 
 // sameSQL is the condition that the row t prints as its match in rows, counters aside.
-// Long values are compared one by one, as quoting them for a row literal is slow.
+// Long values are compared by their SHA-256, which is faster than sending them.
 func sameSQL(t *table, p *params, rows []change.Row) string {
 	var short []int
 	var terms []string
@@ -166,11 +168,20 @@ func sameSQL(t *table, p *params, rows []change.Row) string {
 		default:
 			// Unlike a cast, concat prints as the stream does, and num_nulls does not look inside a row.
 			terms = append(terms, fmt.Sprintf(
-				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.concat(t.%[1]s) END COLLATE pg_catalog."C" IS NOT DISTINCT FROM %[2]s`,
-				ident.Quote(column.Name), p.column(func(i int) []byte { return rows[i][c] })))
+				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.sha256(pg_catalog.textsend(pg_catalog.concat(t.%[1]s))) END
+				IS NOT DISTINCT FROM pg_catalog.decode(%[2]s, 'hex')`,
+				ident.Quote(column.Name), p.column(func(i int) []byte { return digest(rows[i][c]) })))
 		}
 	}
 	return strings.Join(append(terms, rowText(t.Table, short)+" = "+p.literals(rows, short)), " AND ")
+}
+
+func digest(value []byte) []byte {
+	if value == nil {
+		return nil
+	}
+	sum := sha256.Sum256(value)
+	return hex.AppendEncode(nil, sum[:])
 }
 
 // lesserSQL is the condition that the row t loses to every change in the batch:

@@ -13,12 +13,11 @@ WITH target AS (
     SELECT * FROM indexes WHERE NOT is_key OR indisexclusion
 ), terms AS (
     SELECT i.indexrelid, i.is_key, i.indisexclusion, n, i.indkey[n] AS attnum, i.indcollation[n] AS collation_id,
-           format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname) AS operator
+           -- With joins, the planner would read all operators.
+           (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = coalesce(i.conexclop[n + 1], (
+               SELECT amopopr FROM pg_opclass c JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)
+               WHERE c.oid = i.indclass[n]))) AS operator
     FROM indexes i CROSS JOIN generate_series(0, i.indnkeyatts - 1) n
-    JOIN pg_opclass c ON c.oid = i.indclass[n]
-    JOIN pg_operator o ON o.oid = coalesce(i.conexclop[n + 1], (
-        SELECT amopopr FROM pg_amop
-        WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)))
 ), columns AS (
     SELECT a.attnum, a.attgenerated <> '' AS generated, base.name AS base_type, json_build_object(
         'Name', a.attname,
@@ -69,7 +68,7 @@ SELECT json_build_object(
                         (SELECT '::' || base_type FROM columns WHERE attnum = t.attnum),
                         (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = t.collation_id))
                 ) ORDER BY t.n)
-                FROM terms t WHERE t.indexrelid = i.indexrelid)
+                FROM terms t WHERE t.indexrelid = i.indexrelid AND t.operator IS NOT NULL)
         ) ORDER BY i.relname) FROM constraints i)
 )
 FROM target
