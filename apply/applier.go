@@ -9,7 +9,6 @@ import (
 	"pgmm/conflict"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
-	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
@@ -60,9 +59,9 @@ type applier struct {
 	failedAt     ident.LSN
 	failingSince time.Time
 	flushedAt    time.Time
-	contended    bool   // as the last commit was
-	large        *Tx    // open between the parts of a large transaction
-	stopWaking   func() // set during a backlog or a large transaction
+	contended    bool // as the last commit was
+	large        *Tx  // open between the parts of a large transaction
+	waker        waker
 }
 
 // apply commits whole transactions, or takes the next part of a large one.
@@ -143,10 +142,9 @@ func (a *applier) attempt(ctx context.Context, batch []*change.Txn) (committed *
 			return nil, err
 		}
 	}
-	if busy := !last.Whole() || change.SizeOf(batch) >= backlogBytes; busy && a.stopWaking == nil {
-		a.stopWaking = pg.WakeWALWriter(ctx, a.session.dsn)
-	} else if !busy {
-		a.letWALWriterSleep()
+	// An attempt after a failure may do nothing but wait for a lock.
+	if last.Part > 0 || a.failingSince.IsZero() && change.SizeOf(batch) >= backlogBytes {
+		defer a.waker.hold(ctx, a.session.dsn)()
 	}
 	defer func() {
 		if a.large == nil {
@@ -236,14 +234,7 @@ func (a *applier) abandon(ctx context.Context) {
 		a.large.Rollback(ctx)
 		a.large = nil
 	}
-	a.letWALWriterSleep()
-}
-
-func (a *applier) letWALWriterSleep() {
-	if a.stopWaking != nil {
-		a.stopWaking()
-		a.stopWaking = nil
-	}
+	a.waker.close()
 }
 
 // replay applies what feed passes on, and has it start again when that is needed.

@@ -134,3 +134,14 @@ func TestBacklogBehindEmptyWALArrivesOnce(t *testing.T) {
 	r.wantCaughtUp(w, "first")
 	r.wantEverywhere(`SELECT count(*), count(DISTINCT n) FROM second`, "50000|10000")
 }
+
+// Waking the WAL writer takes a hundred transaction ids a second.
+func TestWaitingLinkLetsTheWALWriterSleep(t *testing.T) {
+	r := newRig(t, 2, logs)
+	r.writeBacklog("first")
+	r.exec(0, `INSERT INTO second VALUES (1, repeat('x', 2000000))`)
+	r.lockOnTarget("second")
+	w, _ := r.start(0, 1)
+	testpg.Eventually(t, "the link has waited long", func() bool { return w.Status().State == apply.Waiting })
+	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pgmm wal'`, "0")
+}
