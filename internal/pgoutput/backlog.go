@@ -10,6 +10,7 @@ package pgoutput
 // a crash at any point loses nothing. Whatever fails, a sender takes over.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -32,16 +33,6 @@ const (
 	mostReread = 2 * mostStretch
 	// With more than busyBytes for each transaction, new WAL is likely to be what the peer has applied itself.
 	busyBytes = 64 << 10
-)
-
-// A stretch ends at the first commit after so many messages. The first is short,
-// to be applied soon, and the next ones grow, to make up for reading again.
-const (
-	leastMessages = 16 << 10
-	mostMessages  = 4 << 20
-	growth        = 3
-	// Reading rereadBytes of WAL again takes about as long as fetching a message.
-	rereadBytes = 2 << 10
 )
 
 // sparseRatio is the WAL for each byte fetched from which it yields next to nothing, as inside a huge transaction.
@@ -211,35 +202,17 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			b.Rest() // a sender reads a huge transaction only once
 			return nil
 		}
-		got, err := b.fetch(ctx, at.next(goal.flushed, messages))
+		limit := at.next(goal.flushed, messages, b.fit)
+		got, err := b.fetch(ctx, limit)
 		if err != nil {
+			if ctx.Err() == nil {
+				b.fit = limit.messages/shrinkage + 1
+			}
 			return err
 		}
-		messages += got.messages
+		messages, b.fit = messages+got.messages, cmp.Or(got.fit(), b.fit)
 		reached, sparse = got.end >= goal.flushed || got.end == at.fetched, got.bytes < (got.end-at.fetched)/sparseRatio
 	}
-}
-
-// whereabouts are the positions of the slot's copy, the end of the WAL, and how many transactions have ever written.
-type whereabouts struct {
-	restart, fetched, flushed ident.LSN
-	transactions              uint64
-}
-
-func (at whereabouts) busySince(before whereabouts) bool {
-	written := at.flushed - before.flushed
-	return written >= leastBacklog && uint64(written) <= busyBytes*(at.transactions-before.transactions)
-}
-
-// extent is where a stretch ends, and how many messages it has. Asked for, they are limits.
-type extent struct {
-	end, bytes ident.LSN
-	messages   int64
-}
-
-func (at whereabouts) next(goal ident.LSN, messagesSoFar int64) extent {
-	reread := int64((at.fetched - at.restart) / rereadBytes) //nolint:gosec // under mostReread
-	return extent{end: min(at.fetched+mostStretch, goal), messages: min(max(growth*messagesSoFar, reread, leastMessages), mostMessages)}
 }
 
 func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
@@ -263,6 +236,7 @@ func (b *backlog) fetch(ctx context.Context, limit extent) (got extent, err erro
 		return got, err
 	}
 	defer stretch.close()
+	began := time.Now()
 	rows, _ := b.conn.Query(ctx, `SELECT data FROM pg_logical_slot_get_binary_changes($1, $2::text::pg_lsn, $3, VARIADIC $4::text[])`,
 		CopyOf(b.Slot), limit.end.String(), limit.messages, b.options(pg.MajorVersion(b.conn.PgConn())))
 	for err == nil && rows.Next() {
@@ -282,7 +256,7 @@ func (b *backlog) fetch(ctx context.Context, limit extent) (got extent, err erro
 	if err != nil {
 		return got, err
 	}
-	got.end = at.fetched
+	got.end, got.took = at.fetched, time.Since(began)
 	return got, stretch.finish(ctx, got.end)
 }
 

@@ -43,6 +43,8 @@ type Source struct {
 	restUntil time.Time
 	// fetched is set from the end of a backlog until a sender has been tried.
 	fetched bool
+	// fit is how many messages make a stretch, as the last fetch has shown.
+	fit int64
 }
 
 // Stream is an open slot.

@@ -1,0 +1,62 @@
+package pgoutput
+
+import (
+	"time"
+
+	"pgmm/internal/ident"
+)
+
+// A stretch ends at the first commit after so many messages. The first is short,
+// to be applied soon, and the next ones grow, to make up for reading again.
+const (
+	leastMessages = 16 << 10
+	mostMessages  = 4 << 20
+	growth        = 3
+	// shrinkage follows a fetch that failed, perhaps for its size.
+	shrinkage = 8
+	// Reading rereadBytes of WAL again takes about as long as fetching a message.
+	rereadBytes = 2 << 10
+)
+
+// A stretch should stay well within tempFileKB and silenceLimit.
+const (
+	aimedBytes = 512 << 20
+	aimedTime  = 8 * time.Second
+)
+
+// whereabouts are the positions of the slot's copy, the end of the WAL, and how many transactions have ever written.
+type whereabouts struct {
+	restart, fetched, flushed ident.LSN
+	transactions              uint64
+}
+
+func (at whereabouts) busySince(before whereabouts) bool {
+	written := at.flushed - before.flushed
+	return written >= leastBacklog && uint64(written) <= busyBytes*(at.transactions-before.transactions)
+}
+
+// extent is where a stretch ends, and how many messages it has. Asked for, they are limits.
+type extent struct {
+	end, bytes ident.LSN
+	messages   int64
+	took       time.Duration
+}
+
+// next takes the messages of this backlog so far, and how many fit in a stretch, or 0 if that is unknown.
+func (at whereabouts) next(goal ident.LSN, soFar, fit int64) extent {
+	messages := max(growth*soFar, leastMessages)
+	if fit > 0 {
+		messages = min(messages, fit)
+	}
+	reread := int64((at.fetched - at.restart) / rereadBytes) //nolint:gosec // under mostReread
+	return extent{end: min(at.fetched+mostStretch, goal), messages: min(max(messages, reread), mostMessages)}
+}
+
+// fit returns how many messages like those fetched make a stretch, or 0 if there were none.
+func (got extent) fit() int64 {
+	if got.messages == 0 {
+		return 0
+	}
+	full := max(float64(got.bytes)/aimedBytes, float64(got.took)/float64(aimedTime))
+	return int64(min(float64(got.messages)/full+1, mostMessages))
+}
