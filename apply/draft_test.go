@@ -61,6 +61,9 @@ func TestDraftIsDroppedWhenItsTableHasChanged(t *testing.T) {
 
 func TestDenseKeysLeaveTheRestOfTheirRange(t *testing.T) {
 	r := newRig(t, 2, draftTables)
+	r.exec(1, `DO $$ BEGIN
+		EXECUTE format('ALTER DATABASE %1$I SET temp_file_limit = 0; ALTER DATABASE %1$I SET work_mem = 64', current_database());
+	END $$`)
 	r.exec(1, `UPDATE items SET note = 'earlier' WHERE id IN (-2000, 1, 2)`)
 	r.exec(0, `UPDATE items SET n = id WHERE id <= 0 AND id % 3 <> 0; DELETE FROM items WHERE id > 0 AND id % 3 <> 0`)
 	r.exec(1, `UPDATE items SET note = 'later' WHERE id IN (-1, -3, 3, 2000)`)

@@ -81,7 +81,8 @@ func guard(t *table, keys []*keyed, head func(*params) string) guarded {
 	if !dense {
 		join = p.keyJoin(t.Table, olds)
 	}
-	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND %s", verb, join, same), params: p, dense: dense}
+	// IS TRUE keeps the planner from joining on the rows' text, which would print each row in a range.
+	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND (%s) IS TRUE", verb, join, same), params: p, dense: dense}
 }
 
 // writeFast deletes and updates the rows that certainly lose without a
@@ -140,14 +141,15 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, g guarded, rest []*keyed
 	return done, rest, nil
 }
 
+// runWithoutLoops gives the join the memory for a whole batch, so that it needs no file.
 func (tx *Tx) runWithoutLoops(ctx context.Context, t *catalog.Table, s statement, p *params, each func([][]byte) error) error {
-	if _, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop = off"); err != nil {
+	if _, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'"); err != nil {
 		return err
 	}
 	if err := tx.run(ctx, t, s, p, each); err != nil {
 		return err
 	}
-	_, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop TO DEFAULT")
+	_, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL work_mem TO DEFAULT")
 	return err
 }
 

@@ -143,11 +143,12 @@ func (r *row) judge(m metric, all []row) {
 			r.Peer, r.Ratio = peers[0].System, new(spreadOf(ratios))
 		}
 	}
-	if m.under > 0 {
+	switch {
+	case m.under > 0:
 		r.Goal, r.Met = "under "+number(m.under), new(r.Value.Median < m.under)
-	} else if m.atLeast > 0 {
+	case m.atLeast > 0:
 		r.Goal, r.Met = "at least "+number(m.atLeast), new(r.Value.Median >= m.atLeast)
-	} else if m.atLeastRatio > 0 && r.Ratio != nil {
+	case m.atLeastRatio > 0 && r.Ratio != nil:
 		r.Goal, r.Met = number(m.atLeastRatio)+"x", new(r.Ratio.Median >= m.atLeastRatio)
 	}
 }
