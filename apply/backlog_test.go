@@ -135,6 +135,25 @@ func TestBacklogBehindEmptyWALArrivesOnce(t *testing.T) {
 	r.wantEverywhere(`SELECT count(*), count(DISTINCT n) FROM second`, "50000|10000")
 }
 
+// Another fetch would read and spill it again from its start.
+func TestTransactionLongerThanAStretchIsLeftToASender(t *testing.T) {
+	r := newRig(t, 2, logs)
+	r.exec(0, `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET logical_decoding_work_mem = 64', current_database()); END $$`)
+	r.deliver(0, 1)
+	for range 2 {
+		r.exec(0, `INSERT INTO second SELECT 0, pg_switch_wal()`)
+	}
+	r.exec(0, `CHECKPOINT`) // moves the restart point, so that less than a stretch is to be read again
+	r.exec(0, `DO $$ BEGIN FOR n IN 1..34 LOOP
+		INSERT INTO first SELECT n, repeat('x', 1000) FROM generate_series(1, 100);
+		PERFORM pg_switch_wal();
+	END LOOP; END $$`)
+	w, _ := r.start(0, 1)
+	r.wantCaughtUp(w)
+	r.wantEverywhere(`SELECT count(*), sum(n) FROM first`, "3400|59500")
+	testpg.WantRows(t, r.nodes[0].app, `SELECT total_bytes > 3400000 FROM pg_stat_replication_slots WHERE slot_name = '`+r.slot()+`'`, "t")
+}
+
 // Waking the WAL writer takes a hundred transaction ids a second.
 func TestWaitingLinkLetsTheWALWriterSleep(t *testing.T) {
 	r := newRig(t, 2, logs)

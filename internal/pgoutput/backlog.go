@@ -176,7 +176,7 @@ func (b *backlog) passTo(end ident.LSN) error {
 // fetchAll fetches up to where the WAL ended when it began, and on for as long as
 // applications have written another backlog meanwhile.
 func (b *backlog) fetchAll(ctx context.Context) error {
-	var goal whereabouts
+	var goal, last whereabouts
 	var messages int64
 	for reached, sparse := false, false; ; {
 		for !b.spool.hasRoom(ctx, reportEvery) {
@@ -198,10 +198,11 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 		if reached || goal.flushed == 0 {
 			goal = at
 		}
-		if sparse && at.fetched-at.restart >= mostStretch {
-			b.Rest() // a sender reads a huge transaction only once
+		if sparse && at.insideHuge(last) {
+			b.Rest() // a sender reads it only once
 			return nil
 		}
+		last = at
 		limit := at.next(goal.flushed, messages, b.fit)
 		got, err := b.fetch(ctx, limit)
 		if err != nil {
@@ -219,9 +220,10 @@ func (b *backlog) locate(ctx context.Context) (at whereabouts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
 	defer cancel()
 	err = b.conn.QueryRow(ctx, `
-		SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_flush_lsn()::text, pg_snapshot_xmax(pg_current_snapshot())
-		FROM pg_replication_slots WHERE slot_name = $1`,
-		CopyOf(b.Slot)).Scan(&at.restart, &at.fetched, &at.flushed, &at.transactions)
+		SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_flush_lsn()::text, pg_snapshot_xmax(pg_current_snapshot()),
+		       coalesce(spill_bytes, 0)
+		FROM pg_replication_slots LEFT JOIN pg_stat_replication_slots USING (slot_name) WHERE slot_name = $1`,
+		CopyOf(b.Slot)).Scan(&at.restart, &at.fetched, &at.flushed, &at.transactions, &at.spilled)
 	return at, err
 }
 

@@ -28,6 +28,14 @@ const (
 type whereabouts struct {
 	restart, fetched, flushed ident.LSN
 	transactions              uint64
+	// spilled is how many bytes of transactions the server has set aside on disk for the copy.
+	spilled int64
+}
+
+// insideHuge tells a huge transaction from WAL with nothing in it, after a stretch that yielded little.
+// The restart point alone would tell only a stretch later, as it trails by nearly one either way.
+func (at whereabouts) insideHuge(before whereabouts) bool {
+	return at.spilled > before.spilled || at.fetched-at.restart >= mostStretch
 }
 
 func (at whereabouts) busySince(before whereabouts) bool {
