@@ -48,6 +48,7 @@ func NewKeeper(cfg KeeperConfig) *Keeper { return &Keeper{cfg: cfg} }
 func (k *Keeper) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	var clock probe
+	var scanned time.Time
 	wg.Go(func() {
 		k.repeat(ctx, "heartbeat", heartbeatEvery, func(conn *pgx.Conn) error {
 			err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return k.beat(ctx, tx, &clock) })
@@ -57,7 +58,9 @@ func (k *Keeper) Run(ctx context.Context) {
 			return err
 		})
 	})
-	wg.Go(func() { k.repeat(ctx, "prune", pruneEvery, func(conn *pgx.Conn) error { return k.prune(ctx, conn) }) })
+	wg.Go(func() {
+		k.repeat(ctx, "prune", pruneEvery, func(conn *pgx.Conn) error { return k.prune(ctx, conn, &scanned) })
+	})
 	wg.Wait()
 }
 
@@ -160,8 +163,17 @@ func Barrier(ctx context.Context, conn pg.DB) (position ident.LSN, err error) {
 	return position, nil
 }
 
-func (k *Keeper) prune(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := journal.Prune(ctx, conn, k.cfg.Peers(), k.cfg.JournalRetention); err != nil {
+// prune notes when it last scanned the journal and the tombstones.
+func (k *Keeper) prune(ctx context.Context, conn *pgx.Conn, scanned *time.Time) error {
+	rest, err := journal.PruneRest(ctx, conn)
+	if err == nil && time.Since(*scanned) >= rest {
+		err = journal.Prune(ctx, conn, k.cfg.Peers(), k.cfg.JournalRetention)
+		*scanned = time.Now()
+	}
+	if err != nil {
+		return err
+	}
+	if err := journal.PruneCuts(ctx, conn, k.cfg.Peers()); err != nil {
 		return err
 	}
 	if k.cfg.ConflictRetention > 0 {

@@ -16,14 +16,7 @@ WITH bound AS MATERIALIZED (
       AND NOT EXISTS (SELECT FROM mm.journal later WHERE later.xid = j.xid AND later.part > j.part AND later.last_at >= (SELECT at FROM bound))
       AND NOT EXISTS (SELECT FROM positions p WHERE (p.peer, p.position) = (j.peer, j.position))
       AND NOT EXISTS (SELECT FROM skipped s WHERE s.at BETWEEN j.first_at AND j.last_at)
-    RETURNING 1
-), tombstones AS (
-    DELETE FROM mm.tombstones t
-    WHERE coalesce(t.committed_at, pg_xact_commit_timestamp(t.xmin), '-infinity') < (SELECT at FROM bound)
-      AND NOT EXISTS (SELECT FROM skipped s WHERE t.rel = ANY (s.rels) AND coalesce(t.committed_at, pg_xact_commit_timestamp(t.xmin)) >= s.at)
-    RETURNING 1
-), cuts AS (
-    DELETE FROM mm.cuts c USING positions p WHERE p.peer = c.node_id AND p.position >= c.lsn
-    RETURNING 1
 )
-SELECT (SELECT count(*) FROM entries) + (SELECT count(*) FROM tombstones) + (SELECT count(*) FROM cuts)
+DELETE FROM mm.tombstones t
+WHERE coalesce(t.committed_at, pg_xact_commit_timestamp(t.xmin), '-infinity') < (SELECT at FROM bound)
+  AND NOT EXISTS (SELECT FROM skipped s WHERE t.rel = ANY (s.rels) AND coalesce(t.committed_at, pg_xact_commit_timestamp(t.xmin)) >= s.at)
