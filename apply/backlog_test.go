@@ -1,6 +1,7 @@
 package apply_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 
@@ -181,4 +182,39 @@ func TestBlockedWorkerLetsTheFetchEnd(t *testing.T) {
 	unlock()
 	r.wantCaughtUp(w)
 	r.wantEverywhere(`SELECT count(*), sum(n), sum(length(v)) FROM first`, "400|7800|40000000")
+}
+
+// Node 1 is told that the peer has room for the fetch, and node 2 that it has not.
+func TestHugeTransactionIsFetchedIfThePeerHasRoom(t *testing.T) {
+	r := newRig(t, 3, logs)
+	r.exec(0, `BEGIN;`+insertRows("first", 1, 10000))
+	for range 130 { // over 2 GB of WAL
+		r.exec(0, `INSERT INTO first SELECT 2, pg_switch_wal()`)
+	}
+	r.exec(0, `COMMIT`)
+	r.exec(0, `CHECKPOINT`)
+	for to, room := range map[int]int64{1: 3 << 30, 2: 2 << 30} {
+		cfg := r.config(0, to)
+		cfg.PeerRoom = func(context.Context) int64 { return room }
+		w := apply.NewWorker(cfg)
+		t.Cleanup(background(w.Run))
+		r.catchUp(0, w)
+		stats := `FROM pg_stat_replication_slots WHERE slot_name = '` + cfg.Link.Name() + `'`
+		r.awaitOnSource("a sender has taken over", `total_txns > 0 `+stats)
+		if to == 1 {
+			testpg.WantRows(t, r.nodes[0].app, `SELECT total_bytes < 1000000 `+stats, "t")
+		} else {
+			r.awaitOnSource("a sender has delivered it", `total_bytes > 1000000 `+stats)
+		}
+	}
+	r.wantEverywhere(`SELECT n, count(*) FROM first GROUP BY n ORDER BY n`, "1|10000", "2|130")
+}
+
+func TestFetchKeepsToALowerLimitOnTemporaryFiles(t *testing.T) {
+	r := newRig(t, 2, logs)
+	r.writeBacklog("first")
+	r.exec(0, `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET temp_file_limit = 1024', current_database()); END $$`)
+	w, _ := r.start(0, 1)
+	r.wantCaughtUp(w, "first")
+	r.awaitSlotStats(`total_txns >= 37`) // a sender has delivered them
 }

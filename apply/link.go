@@ -25,6 +25,8 @@ type Config struct {
 	Log         *slog.Logger
 	// SpoolDir, if set, is where a backlog is kept on its way, which makes it faster.
 	SpoolDir string
+	// PeerRoom, if set, returns how many bytes of temporary files the peer's server can spare for a huge transaction.
+	PeerRoom func(context.Context) int64
 }
 
 func (c Config) origin() journal.Origin {

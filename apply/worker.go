@@ -74,7 +74,7 @@ type Worker struct {
 // NewWorker makes a worker that has not started.
 func NewWorker(cfg Config) *Worker {
 	source := &pgoutput.Source{
-		DSN: cfg.Peer, Slot: cfg.Link.Name(), Publications: schema.Publications, SpoolDir: cfg.SpoolDir,
+		DSN: cfg.Peer, Slot: cfg.Link.Name(), Publications: schema.Publications, SpoolDir: cfg.SpoolDir, Room: cfg.PeerRoom,
 		Declined: func(err error) {
 			cfg.Log.Info("reading a backlog or a large transaction the slower way", "from", cfg.PeerName, "cause", err)
 		},

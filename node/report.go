@@ -11,6 +11,7 @@ import (
 	"pgmm/consensus"
 	"pgmm/internal/admin"
 	"pgmm/internal/ident"
+	"pgmm/internal/pgoutput"
 	"pgmm/internal/problem"
 )
 
@@ -58,6 +59,21 @@ type report struct {
 	unreachable error
 	// clockRead and received are on the clocks of the member and of the asker.
 	clockRead, received time.Time
+}
+
+// room is each reader's share of the disk that the member has set aside for WAL and does not use.
+func (r report) room() int64 {
+	var kept, readers int64
+	for name, slot := range r.Slots {
+		kept = max(kept, slot.KeptBytes)
+		if _, copied := r.Slots[pgoutput.CopyOf(name)]; !copied { // else its copy counts
+			readers++
+		}
+	}
+	if readers == 0 { // it could not tell
+		return 0
+	}
+	return max(r.MaxPeerWAL-kept, 0) / readers
 }
 
 // linkReport lacks the names and the lag, which take the sender's report too.

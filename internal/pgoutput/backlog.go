@@ -9,13 +9,14 @@ package pgoutput
 // connection. The slot itself moves only to what the caller has confirmed, and
 // a crash at any point loses nothing. Whatever fails, a sender takes over.
 //
-// A stretch that ends among the pieces of a large transaction is fetched again,
-// to a later end, from a new copy: the server would spill what the old has passed.
+// A stretch that ends inside a large transaction is fetched again, to a later
+// end, from a new copy: the server would spill what the old has passed.
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,12 +32,14 @@ const (
 	// leastBacklog is what it pays to fetch.
 	leastBacklog = 32 << 20
 	mostStretch  = 512 << 20
-	// A stretch for a large transaction takes in all of a backlog up to mostAtOnce.
+	// A stretch for a large transaction takes in all of a backlog up to mostAtOnce,
+	// or up to mostOfFew if that has few transactions and the server has room.
 	mostAtOnce = 2 << 30
+	mostOfFew  = 8 << 30
 	// Each fetch first reads again from the slot's restart point. From mostReread on,
 	// as behind a long transaction, a sender does better.
 	mostReread = 2 * mostStretch
-	// With more than busyBytes for each transaction, new WAL is likely to be what the peer has applied itself.
+	// With more than busyBytes for each transaction, WAL is of bulk changes, or what the peer has applied itself.
 	busyBytes = 64 << 10
 )
 
@@ -51,8 +54,6 @@ const (
 	advanceBytes    = 256 << 20
 	// restAfterFailure keeps a failing fetch from holding up the link.
 	restAfterFailure = time.Minute
-	// tempFileKB bounds the file in which the server gathers a stretch.
-	tempFileKB = 2 << 20
 )
 
 // CopyOf names the temporary copy of a slot, which exists while its backlog is fetched.
@@ -110,12 +111,8 @@ func (s *Stream) openBacklog(conn *pgx.Conn) feed {
 	if !s.mayFetch() || !s.hasBacklog(ctx, conn) {
 		return nil
 	}
-	_, err := conn.Exec(ctx, `
-		SELECT set_config(name, $1::integer::text, false) FROM pg_settings WHERE name = 'temp_file_limit' AND setting::integer NOT BETWEEN 0 AND $1`, tempFileKB)
-	if err == nil {
-		err = s.copySlot(ctx, conn, s.queued)
-	}
-	if s.decline(err); err != nil {
+	if err := s.copySlot(ctx, conn, s.queued); err != nil {
+		s.decline(err)
 		return nil
 	}
 	s.inquiry.echoes = !filtersEchoes(pg.MajorVersion(conn.PgConn()))
@@ -244,22 +241,25 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			return err
 		}
 		messages, b.fit = messages+got.messages, cmp.Or(got.fit(), b.fit)
-		reached, sparse = got.end >= goal.flushed || got.end == at.fetched, got.bytes < (got.end-at.fetched)/sparseRatio
+		reached, sparse = got.end >= goal.flushed || got.end == at.fetched, got.sparseFrom(at.fetched)
 	}
 }
 
-// fetchWithinReach fetches the next stretch, and a longer one if that ends among
-// pieces. It returns one without an end if a sender is to go on.
+// fetchWithinReach fetches the next stretch, and longer ones while that ends inside
+// a large transaction. It returns one without an end if a sender is to go on.
 func (b *backlog) fetchWithinReach(ctx context.Context, at, aim whereabouts, soFar int64) (extent, error) {
 	goal := aim.flushed
 	limit := at.next(goal, soFar, b.fit)
-	got, err := b.fetch(ctx, limit, aim)
+	got, err := b.fetch(ctx, at, limit, aim)
 	if err != nil && ctx.Err() == nil {
 		b.fit = limit.messages/shrinkage + 1
 	}
-	if err == nil && got.endsAmongPieces(goal) && at.canFetchFarBeyond(got.end, goal) {
+	for tried := ident.LSN(0); err == nil && at.farther(got, goal) > tried; {
+		if tried = at.farther(got, goal); !b.mayFill(ctx, tried-at.fetched) {
+			break
+		}
 		if err = b.rewind(ctx, at.fetched); err == nil {
-			got, err = b.fetch(ctx, at.throughLarge(goal), aim)
+			got, err = b.fetch(ctx, at, extent{end: tried, messages: math.MaxInt32}, aim)
 		}
 	}
 	if err != nil {
@@ -270,6 +270,10 @@ func (b *backlog) fetchWithinReach(ctx context.Context, at, aim whereabouts, soF
 		return extent{}, nil
 	}
 	return got, nil
+}
+
+func (source *Source) mayFill(ctx context.Context, bytes ident.LSN) bool {
+	return bytes <= mostAtOnce || source.Room != nil && int64(bytes) <= source.Room(ctx) //nolint:gosec // at most mostOfFew
 }
 
 // advance lets the server drop the WAL that is confirmed.

@@ -1,7 +1,6 @@
 package pgoutput
 
 import (
-	"math"
 	"time"
 
 	"pgmm/internal/ident"
@@ -19,7 +18,7 @@ const (
 	rereadBytes = 2 << 10
 )
 
-// A stretch should stay well within tempFileKB and silenceLimit.
+// A stretch should stay well within its allowance.
 const (
 	aimedBytes = 512 << 20
 	aimedTime  = 8 * time.Second
@@ -29,8 +28,12 @@ const (
 type whereabouts struct {
 	restart, fetched, flushed ident.LSN
 	transactions              uint64
+	// pending is how many of those the copy may have yet to pass.
+	pending uint64
 	// spilled is how many bytes of transactions the server has set aside on disk for the copy.
 	spilled int64
+	// longWriter means that a transaction has been writing for a while, and may be the large one.
+	longWriter bool
 }
 
 // insideHuge tells a huge transaction from WAL with nothing in it, after a stretch that yielded little.
@@ -84,16 +87,30 @@ func (got *extent) endsAmongPieces(goal ident.LSN) bool {
 	return got.end < goal && wasted > got.messages/2
 }
 
-// throughLarge is the limit that gives a large transaction the best chance to end.
-func (at whereabouts) throughLarge(goal ident.LSN) extent {
-	if goal-at.fetched > mostAtOnce {
-		goal = at.fetched + mostStretch
+func (got *extent) sparseFrom(start ident.LSN) bool { return got.bytes < (got.end-start)/sparseRatio }
+
+// farther returns the end to which a stretch inside a large transaction is worth fetching again, or 0.
+// Nothing is applied during that fetch, so a long one must not be mostly of small transactions.
+// Nor should it end inside the large one, which the server would then spill whole.
+func (at whereabouts) farther(got extent, goal ident.LSN) ident.LSN {
+	left, short, pieces := goal-at.fetched, got.end-at.fetched < mostStretch/2, got.endsAmongPieces(goal)
+	switch {
+	case pieces && left <= mostAtOnce:
+		return goal
+	case pieces && short:
+		return at.fetched + mostStretch
+	case short || got.end >= goal || left > mostOfFew || uint64(left) <= busyBytes*at.pending || at.longWriter:
+		return 0
+	case pieces || got.sparseFrom(at.fetched):
+		return goal
 	}
-	return extent{end: goal, messages: math.MaxInt32}
+	return 0
 }
 
-func (at whereabouts) canFetchFarBeyond(end, goal ident.LSN) bool {
-	return at.throughLarge(goal).end == goal || end-at.fetched < mostStretch/2
+// allowance is how many bytes of temporary files a fetch may take on the server, and how long that may be silent.
+func (at whereabouts) allowance(end ident.LSN) (bytes uint64, silence time.Duration) {
+	bytes = uint64(max(end, at.fetched+mostAtOnce) - at.fetched)
+	return bytes, time.Duration(float64(silenceLimit) * float64(bytes) / mostAtOnce)
 }
 
 // next takes the messages of this backlog so far, and how many fit in a stretch, or 0 if that is unknown.

@@ -26,20 +26,48 @@ func TestStretchIsSizedByTheLast(t *testing.T) {
 	}
 }
 
+const mb = 1 << 20
+
 func TestLargeTransactionIsFetchedAgainOnlyIfThatGetsFarther(t *testing.T) {
-	const mb = 1 << 20
-	at := whereabouts{fetched: 100 * mb}
-	for name, c := range map[string]struct{ end, goal, want ident.LSN }{
-		"a near goal":                   {end: 612 * mb, goal: 2000 * mb, want: 2000 * mb},
-		"a far goal, a short stretch":   {end: 150 * mb, goal: 9000 * mb, want: 612 * mb},
-		"a far goal, so it is streamed": {end: 612 * mb, goal: 9000 * mb},
+	const few, many = 1000, 1_000_000
+	pieces := extent{messages: 100, bytes: 50 * mb, unfinished: map[uint32]int64{7: 99}}
+	whole, nothing := extent{messages: 100, bytes: 50 * mb}, extent{}
+	for name, c := range map[string]struct {
+		got             extent
+		pending         uint64
+		end, goal, want ident.LSN
+	}{
+		"a near goal":                      {pieces, many, 612 * mb, 2000 * mb, 2000 * mb},
+		"a far goal, a short stretch":      {pieces, few, 150 * mb, 7000 * mb, 612 * mb},
+		"a far goal, few transactions":     {pieces, few, 612 * mb, 7000 * mb, 7000 * mb},
+		"a far goal, many transactions":    {pieces, many, 612 * mb, 7000 * mb, 0},
+		"too far a goal":                   {pieces, few, 612 * mb, 9000 * mb, 0},
+		"no piece yet":                     {nothing, few, 612 * mb, 7000 * mb, 7000 * mb},
+		"no piece yet, many transactions":  {nothing, many, 612 * mb, 7000 * mb, 0},
+		"nothing for us, nearly all of it": {nothing, few, 150 * mb, 151 * mb, 0},
+		"whole transactions":               {whole, few, 612 * mb, 7000 * mb, 0},
+		"the goal is reached":              {pieces, few, 612 * mb, 612 * mb, 0},
 	} {
-		var got ident.LSN
-		if at.canFetchFarBeyond(c.end, c.goal) {
-			got = at.throughLarge(c.goal).end
-		}
-		if got != c.want {
+		c.got.end = c.end
+		if got := (whereabouts{fetched: 100 * mb, pending: c.pending}).farther(c.got, c.goal); got != c.want {
 			t.Errorf("%s: fetched up to %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestHugeTransactionThatMayBeOpenIsLeftToASender(t *testing.T) {
+	for open, want := range map[bool]ident.LSN{false: 7000 * mb, true: 0} {
+		if got := (whereabouts{longWriter: open}).farther(extent{end: 512 * mb}, 7000*mb); got != want {
+			t.Errorf("with a long writer %t: fetched up to %s, want %s", open, got, want)
+		}
+	}
+}
+
+func TestAllowanceGrowsWithALongStretch(t *testing.T) {
+	for end, times := range map[ident.LSN]int64{0: 1, 612 * mb: 1, 100*mb + mostOfFew: 4} {
+		bytes, silence := whereabouts{fetched: 100 * mb}.allowance(end)
+		if bytes != uint64(times)<<31 || silence != time.Duration(times)*25*time.Second { //nolint:gosec // positive
+			t.Errorf("up to %s: %d bytes and %s, want %d times 2 GB and 25 s", end, bytes, silence, times)
 		}
 	}
 }

@@ -21,9 +21,15 @@ const leisure = 5 * time.Second
 
 const (
 	locateSQL = `
-		SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn(), pg_snapshot_xmax(pg_current_snapshot()), coalesce(spill_bytes, 0)
+		SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn(), pg_snapshot_xmax(pg_current_snapshot()), coalesce(spill_bytes, 0),
+		       greatest(age(catalog_xmin), 0),
+		       EXISTS (SELECT FROM pg_stat_get_activity(NULL) WHERE datid = datoid AND backend_xid IS NOT NULL AND xact_start < clock_timestamp() - interval '10 s')
 		FROM pg_replication_slots LEFT JOIN pg_stat_replication_slots USING (slot_name) WHERE slot_name = $1`
-	locateColumns = 5
+	locateColumns = 7
+	// limitSQL keeps a lower limit, and returns no row.
+	limitSQL = `
+		SELECT FROM pg_settings WHERE name = 'temp_file_limit' AND
+			CASE WHEN setting::integer NOT BETWEEN 0 AND $1 THEN set_config(name, $1::text, true) IS NULL END`
 )
 
 var errNoCopy = errors.New("the slot's copy is gone")
@@ -46,11 +52,13 @@ func readWhereabouts(row [][]byte) (at whereabouts, err error) {
 	errs[0], errs[1], errs[2] = at.restart.Scan(row[0]), at.fetched.Scan(row[1]), at.flushed.Scan(row[2])
 	at.transactions, errs[3] = strconv.ParseUint(string(row[3]), 10, 64)
 	at.spilled, errs[4] = strconv.ParseInt(string(row[4]), 10, 64)
+	at.pending, errs[5] = strconv.ParseUint(string(row[5]), 10, 64)
+	at.longWriter, errs[6] = strconv.ParseBool(string(row[6]))
 	return at, errors.Join(errs[:]...)
 }
 
 // fetch spools a stretch. After an error the connection is of no more use.
-func (b *backlog) fetch(ctx context.Context, limit extent, goal whereabouts) (got extent, err error) {
+func (b *backlog) fetch(ctx context.Context, from whereabouts, limit extent, goal whereabouts) (got extent, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stretch, err := b.spool.begin(ctx)
@@ -58,11 +66,12 @@ func (b *backlog) fetch(ctx context.Context, limit extent, goal whereabouts) (go
 		return got, err
 	}
 	defer stretch.close()
-	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
+	tempBytes, patience := from.allowance(limit.end)
+	silence := time.AfterFunc(patience, func() { cancel(silentFor(patience)) })
 	defer silence.Stop()
-	stretch.written = func() { b.noteContact(); silence.Reset(silenceLimit) }
+	stretch.written = func() { b.noteContact(); silence.Reset(patience) }
 	began := time.Now()
-	b.request(limit)
+	b.request(limit, tempBytes)
 	if err := receiveRows(ctx, b.conn.PgConn(), func(row [][]byte) error {
 		if len(row) != locateColumns {
 			got.count(row[0])
@@ -86,7 +95,7 @@ func (b *backlog) fetch(ctx context.Context, limit extent, goal whereabouts) (go
 
 // request asks for a stretch's first message, then for where the stretch ends, and
 // then for the rest. The server has decoded all of it before it sends the first.
-func (b *backlog) request(limit extent) {
+func (b *backlog) request(limit extent, tempBytes uint64) {
 	const portal = "stretch"
 	conn, slot := b.conn.PgConn(), []byte(CopyOf(b.Slot))
 	var options strings.Builder
@@ -96,6 +105,9 @@ func (b *backlog) request(limit extent) {
 		fmt.Fprintf(&options, ", $%d", len(arguments))
 	}
 	f := conn.Frontend()
+	f.SendParse(&pgproto3.Parse{Query: limitSQL})
+	f.SendBind(&pgproto3.Bind{Parameters: [][]byte{strconv.AppendUint(nil, tempBytes>>10, 10)}})
+	f.SendExecute(&pgproto3.Execute{})
 	f.SendParse(&pgproto3.Parse{Query: "SELECT data FROM pg_logical_slot_get_binary_changes($1, $2, $3" + options.String() + ")"})
 	f.SendBind(&pgproto3.Bind{DestinationPortal: portal, Parameters: arguments, ResultFormatCodes: []int16{pgx.BinaryFormatCode}})
 	f.SendExecute(&pgproto3.Execute{Portal: portal, MaxRows: 1})

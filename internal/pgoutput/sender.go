@@ -94,7 +94,7 @@ func (r *sender) read() error {
 	for r.extendDeadline(); ; {
 		message, err := r.frontend.Receive()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return errSilent
+			return silentFor(silenceLimit)
 		} else if err != nil {
 			return err
 		}

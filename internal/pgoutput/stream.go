@@ -41,6 +41,8 @@ type Source struct {
 	SpoolDir string
 	// Declined hears why that is so for a while.
 	Declined func(error)
+	// Room, if set, returns how many bytes of temporary files the server can spare, for a fetch that may take over 2 GB.
+	Room func(context.Context) int64
 
 	// Before restUntil no backlog is fetched, and before wholeUntil no pieces are asked for.
 	restUntil, wholeUntil time.Time
@@ -209,4 +211,6 @@ func (s *Stream) awaitDrained(ctx context.Context) error {
 	return nil
 }
 
-var errSilent = errors.New("the peer's server has been silent for " + silenceLimit.String())
+func silentFor(d time.Duration) error {
+	return errors.New("the peer's server has been silent for " + d.Round(time.Second).String())
+}
