@@ -157,6 +157,10 @@ func TestSenderStartsBehindTheBacklog(t *testing.T) {
 		r.exec(0, `INSERT INTO second SELECT 3, pg_switch_wal()`)
 	}
 	r.exec(0, `CHECKPOINT`)
+	// A heartbeat that is open at a checkpoint keeps the restart point at the one before.
+	r.awaitOnSource("older transactions end", `pg_snapshot_xmin(pg_current_snapshot()) > '`+
+		testpg.Value[string](t, r.nodes[0].app, `SELECT pg_current_xact_id()::text`)+`'`)
+	r.exec(0, `CHECKPOINT`)
 	r.exec(0, insertRows("first", 4, 1))
 	w, _ := r.start(0, 1)
 	r.wantCaughtUp(w)
