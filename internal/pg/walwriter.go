@@ -9,7 +9,8 @@ import (
 const (
 	// wakeAfter spares short work the connection.
 	wakeAfter = 200 * time.Millisecond
-	wakeEvery = 10 * time.Millisecond
+	// wakeSQL spares each commit a round trip, and soon ends by itself.
+	wakeSQL = `DO $$ BEGIN FOR i IN 1..25 LOOP PERFORM pg_sleep(0.01); PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$`
 )
 
 // WakeWALWriter has a server write its WAL in the background until stop is
@@ -29,13 +30,8 @@ func WakeWALWriter(ctx context.Context, dsn DSN) (stop func()) {
 			return
 		}
 		defer Close(conn)
-		for ticks := time.Tick(wakeEvery); err == nil; {
-			select {
-			case <-ticks:
-				_, err = conn.Exec(ctx, `SELECT pg_current_xact_id()`)
-			case <-ctx.Done():
-				return
-			}
+		for err == nil {
+			_, err = conn.Exec(ctx, wakeSQL)
 		}
 	})
 	return func() { cancel(); waking.Wait() }
