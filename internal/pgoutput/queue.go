@@ -63,7 +63,7 @@ func (q *queue) put(txn *change.Txn, ends *arena) (full bool) {
 	if ends != nil {
 		q.ends[txn] = ends
 	}
-	if signal(q.added); q.bytes >= batchBytes() || !txn.Whole() {
+	if signal(q.added); q.bytes >= batchBytes() || !txn.Whole() || txn.CommittedAt == 0 {
 		signal(q.filled)
 	}
 	return q.bytes >= queueBytes()
@@ -102,7 +102,8 @@ func (q *queue) pressing(urgent func(*change.Txn) bool) bool {
 func (q *queue) first() (n, size int, complete bool) {
 	for most := batchBytes(); n < len(q.txns) && !complete; n++ {
 		txn := q.txns[n]
-		if n > 0 && !txn.Whole() {
+		// A bare position is flushed, which a large batch need not wait for.
+		if n > 0 && !txn.Whole() || txn.CommittedAt == 0 && size >= pressingBytes {
 			return n, size, true
 		}
 		size += txn.Size + txnBytes
