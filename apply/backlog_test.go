@@ -172,11 +172,11 @@ func TestSenderStartsBehindTheBacklog(t *testing.T) {
 // The last stretch waits for the worker only so long, as its snapshot holds back the peer's vacuum.
 func TestBlockedWorkerLetsTheFetchEnd(t *testing.T) {
 	r := newRig(t, 2, logs)
-	for n := range 40 {
-		r.exec(0, fmt.Sprintf(`INSERT INTO first SELECT %d, repeat('x', 100000) FROM generate_series(1, 10)`, n))
-	}
 	for range 3 {
 		r.exec(0, `INSERT INTO second SELECT 3, pg_switch_wal()`)
+	}
+	for n := range 40 {
+		r.exec(0, fmt.Sprintf(`INSERT INTO first SELECT %d, repeat('x', 100000) FROM generate_series(1, 10)`, n))
 	}
 	unlock := r.lockOnTarget("first")
 	w, _ := r.start(0, 1)

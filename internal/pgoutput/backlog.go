@@ -210,6 +210,7 @@ func (b *backlog) passTo(end ident.LSN) error {
 // applications have written another backlog meanwhile.
 func (b *backlog) fetchAll(ctx context.Context) error {
 	var goal, last whereabouts
+	var got extent
 	var messages int64
 	for reached, sparse := false, false; ; {
 		for !b.spool.hasRoom(ctx, reportEvery) {
@@ -236,8 +237,8 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 			return nil
 		}
 		last = at
-		got, err := b.fetchWithinReach(ctx, at, goal, messages)
-		if got.end == 0 {
+		limit := at.aroundLarge(at.next(goal.flushed, messages, b.fit), got, goal.flushed)
+		if got, err = b.fetchWithinReach(ctx, at, goal, limit); got.end == 0 {
 			return err
 		}
 		messages, b.fit = messages+got.messages, cmp.Or(got.fit(), b.fit)
@@ -247,9 +248,8 @@ func (b *backlog) fetchAll(ctx context.Context) error {
 
 // fetchWithinReach fetches the next stretch, and longer ones while that ends inside
 // a large transaction. It returns one without an end if a sender is to go on.
-func (b *backlog) fetchWithinReach(ctx context.Context, at, aim whereabouts, soFar int64) (extent, error) {
+func (b *backlog) fetchWithinReach(ctx context.Context, at, aim whereabouts, limit extent) (extent, error) {
 	goal := aim.flushed
-	limit := at.next(goal, soFar, b.fit)
 	got, err := b.fetch(ctx, at, limit, aim)
 	if err != nil && ctx.Err() == nil {
 		b.fit = limit.messages/shrinkage + 1

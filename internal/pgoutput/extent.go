@@ -24,6 +24,12 @@ const (
 	aimedTime  = 8 * time.Second
 )
 
+// A first stretch of probeBytes of WAL that yields under thinBytes has likely ended inside a large transaction.
+const (
+	probeBytes = 8 << 20
+	thinBytes  = 128 << 10
+)
+
 // whereabouts are the positions of the slot's copy, the end of the WAL, and how many transactions have ever written.
 type whereabouts struct {
 	restart, fetched, flushed ident.LSN
@@ -99,12 +105,30 @@ func (at whereabouts) farther(got extent, goal ident.LSN) ident.LSN {
 		return goal
 	case pieces && short:
 		return at.fetched + mostStretch
-	case short || got.end >= goal || left > mostOfFew || uint64(left) <= busyBytes*at.pending || at.longWriter:
+	case short || got.end >= goal || left > mostOfFew || !at.hasFewUpTo(goal) || at.longWriter:
 		return 0
 	case pieces || got.sparseFrom(at.fetched):
 		return goal
 	}
 	return 0
+}
+
+// hasFewUpTo reports whether the WAL up to a goal is of few transactions for its size.
+func (at whereabouts) hasFewUpTo(goal ident.LSN) bool {
+	return uint64(goal-at.fetched) > busyBytes*at.pending
+}
+
+// aroundLarge changes the limits of the stretch after last, if one can take in a backlog of few
+// transactions. Ending it right behind a large one would have all that read again, for the little that is left.
+func (at whereabouts) aroundLarge(limit, last extent, goal ident.LSN) extent {
+	switch {
+	case limit.end < goal || !at.hasFewUpTo(goal):
+	case last.end == 0:
+		limit.end = min(goal, at.fetched+probeBytes)
+	case last.bytes < thinBytes:
+		limit.messages = mostMessages
+	}
+	return limit
 }
 
 // allowance is how many bytes of temporary files a fetch may take on the server, and how long that may be silent.

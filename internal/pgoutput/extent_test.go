@@ -71,3 +71,28 @@ func TestAllowanceGrowsWithALongStretch(t *testing.T) {
 		}
 	}
 }
+
+func TestStretchDoesNotEndRightBehindALargeTransaction(t *testing.T) {
+	const few, many = 100, 100_000
+	first, thin, full := extent{}, extent{end: 100 * mb, bytes: 9000}, extent{end: 100 * mb, bytes: 5 * mb}
+	for name, c := range map[string]struct {
+		last          extent
+		pending       uint64
+		goal, wantEnd ident.LSN
+		wantMessages  int64
+	}{
+		"the first probes":                {first, few, 300 * mb, 108 * mb, leastMessages},
+		"but not beyond the goal":         {first, 1, 101 * mb, 101 * mb, leastMessages},
+		"after little, all the rest":      {thin, few, 300 * mb, 300 * mb, mostMessages},
+		"after whole transactions":        {full, few, 300 * mb, 300 * mb, leastMessages},
+		"the first of many transactions":  {first, many, 300 * mb, 300 * mb, leastMessages},
+		"after little, many transactions": {thin, many, 300 * mb, 300 * mb, leastMessages},
+		"the first of a longer backlog":   {first, few, 700 * mb, 612 * mb, leastMessages},
+		"after little, a longer backlog":  {thin, few, 700 * mb, 612 * mb, leastMessages},
+	} {
+		at := whereabouts{restart: 100 * mb, fetched: 100 * mb, pending: c.pending}
+		if got := at.aroundLarge(at.next(c.goal, 0, 0), c.last, c.goal); got.end != c.wantEnd || got.messages != c.wantMessages {
+			t.Errorf("%s: %d messages up to %s, want %d up to %s", name, got.messages, got.end, c.wantMessages, c.wantEnd)
+		}
+	}
+}
