@@ -19,6 +19,7 @@ import (
 
 type draft struct {
 	txns     []*change.Txn
+	desk     *desk
 	messages []incoming
 	tables   []*draftedTable // in the order of their first change
 }
@@ -51,13 +52,16 @@ func (a *applier) draftNext(ctx context.Context, stream *pgoutput.Stream, curren
 // newDraft returns nil for a batch that needs more than rows of known tables
 // written, or is wrong: writing it then says why.
 func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draft {
-	d := &draft{txns: txns}
+	if len(txns) == 0 {
+		return nil
+	}
+	d := &draft{txns: txns, desk: newDesk()}
 	byRelation := d.sortOut(known)
 	if len(byRelation) == 0 {
 		return nil
 	}
 	for _, t := range d.tables {
-		t.write.steps = make([]conflict.Step, 0, t.changes)
+		t.write.steps = d.desk.steps.take(t.changes)[:0]
 	}
 	for _, txn := range txns {
 		for i := range txn.Changes {
@@ -99,7 +103,7 @@ func (d *draft) sortOut(known *knownTables) map[*change.Relation]*draftedTable {
 				if t = (&draftedTable{name: name, known: known.get(name)}); t.known == nil {
 					return nil
 				}
-				t.shape = table{Table: t.known.Table, columnType: t.known.columnType}
+				t.shape = table{Table: t.known.Table, columnType: t.known.columnType, desk: d.desk}
 				byRelation[c.Relation], byName[name], d.tables = t, t, append(d.tables, t)
 			}
 			t.changes++
@@ -122,6 +126,13 @@ func (t *draftedTable) prepare(withIDs bool) (err error) {
 		}
 	}
 	return err
+}
+
+// discard may be called once its batch is applied, or will not be.
+func (d *draft) discard() {
+	if d != nil {
+		desks.Put(d.desk)
+	}
 }
 
 // of returns the draft if it is of just this batch, and else nil.

@@ -2,8 +2,6 @@ package apply
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,18 +24,6 @@ type plan struct {
 	deletes, updates guarded
 }
 
-// guarded is an UPDATE or DELETE of each key's row, if that is just what the
-// author saw. It lacks the condition on the row's version.
-type guarded struct {
-	keys   []*keyed
-	sql    string
-	params *params
-	// dense means that it reads a range of keys, and must not do so in a nested loop.
-	dense bool
-	// passed says which keys it wrote. It is nil until the statement is sent.
-	passed []bool
-}
-
 func newPlan(t *table, keys []*keyed) (*plan, error) {
 	p := &plan{keys: keys}
 	if t.KeyKind != catalog.ExactKey {
@@ -45,6 +31,13 @@ func newPlan(t *table, keys []*keyed) (*plan, error) {
 		return p, nil
 	}
 	var deletes, updates []*keyed
+	// Most are of one kind, so a list that is begun gets room for all.
+	add := func(list []*keyed, k *keyed) []*keyed {
+		if list == nil {
+			list = t.desk.lists.take(len(keys))[:0]
+		}
+		return append(list, k)
+	}
 	for _, k := range keys {
 		if slices.ContainsFunc(k.steps, func(s conflict.Step) bool {
 			return s.Source != conflict.Streamed || len(t.Counters) > 0 && s.New == nil
@@ -57,11 +50,11 @@ func newPlan(t *table, keys []*keyed) (*plan, error) {
 		}
 		switch old, row := k.first().Old, k.outcome.Row; {
 		case old == nil && row != nil:
-			p.inserts = append(p.inserts, k)
+			p.inserts = add(p.inserts, k)
 		case old != nil && row == nil:
-			deletes = append(deletes, k)
+			deletes = add(deletes, k)
 		case old != nil && t.canUpdate(old, row, false):
-			updates = append(updates, k)
+			updates = add(updates, k)
 		default:
 			p.rest = append(p.rest, k)
 		}
@@ -71,20 +64,6 @@ func newPlan(t *table, keys []*keyed) (*plan, error) {
 		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, updates, (*keyed).seen, true) + " FROM"
 	})
 	return p, nil
-}
-
-func guard(t *table, keys []*keyed, head func(*params) string) guarded {
-	if len(keys) == 0 {
-		return guarded{}
-	}
-	p, olds := borrowParams(t.columnType, len(keys)), mapped(keys, (*keyed).seen)
-	verb, same := head(p), sameSQL(t, p, olds)
-	join, dense := p.rangeJoin(t.Table, olds)
-	if !dense {
-		join = p.keyJoin(t.Table, olds)
-	}
-	// IS TRUE keeps the planner from joining on the rows' text, which would print each row in a range.
-	return guarded{keys: keys, sql: fmt.Sprintf("%s %s AND (%s) IS TRUE", verb, join, same), params: p, dense: dense}
 }
 
 // writeFast deletes and updates the rows that certainly lose without a
@@ -110,112 +89,10 @@ func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (inserts, rest [
 	return inserts, rest, err
 }
 
-// complete limits a statement that is about to be sent to the rows that have a lesser
-// version. The guard is in the WHERE clause, so it is checked again after a lock wait.
-func (tx *Tx) complete(t *table, g *guarded) (sql string) {
-	g.passed = make([]bool, len(g.keys))
-	return g.sql + " AND " + tx.lesserSQL(t, g.params) + " RETURNING s.i::pg_catalog.text"
-}
-
-func (g *guarded) notePassed(values [][]byte) error {
-	i, err := rowNumber(values[0], g.params)
-	g.passed[i] = err == nil
-	return err
-}
-
-// runGuarded runs a statement, unless a pipeline has. The keys that it leaves are added to rest.
-func (tx *Tx) runGuarded(ctx context.Context, t *table, g *guarded, rest []*keyed) (done, _ []*keyed, err error) {
-	if len(g.keys) == 0 {
-		return nil, rest, nil
-	}
-	defer g.params.giveBack()
-	run := tx.run
-	if g.dense {
-		run = tx.runWithoutLoops
-	}
-	if g.passed == nil {
-		if err := run(ctx, t.Table, statement{tx.complete(t, g), 1}, g.params, g.notePassed); err != nil {
-			return nil, nil, err
-		}
-	}
-	done = make([]*keyed, 0, len(g.keys))
-	for i, k := range g.keys {
-		if g.passed[i] {
-			done = append(done, k)
-		} else {
-			rest, tx.contended = append(rest, k), true
-		}
-	}
-	return done, rest, nil
-}
-
-// runWithoutLoops gives the join the memory for a whole batch, so that it needs no file.
-func (tx *Tx) runWithoutLoops(ctx context.Context, t *catalog.Table, s statement, p *params, each func([][]byte) error) error {
-	if _, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'"); err != nil {
-		return err
-	}
-	if err := tx.run(ctx, t, s, p, each); err != nil {
-		return err
-	}
-	_, err := tx.conn.Exec(ctx, "SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL work_mem TO DEFAULT")
-	return err
-}
-
-// sameSQL is the condition that the row t, found by an exact key, prints as its match in rows, counters aside.
-// Long values are compared by their SHA-256, which is faster than sending them.
-func sameSQL(t *table, p *params, rows []change.Row) string {
-	sizes := make([]int, len(t.Columns))
-	for _, row := range rows {
-		for c, value := range row {
-			sizes[c] += len(value)
-		}
-	}
-	var short []int
-	var terms []string
-	for c, column := range t.Columns {
-		switch {
-		case column.Counter || slices.Contains(t.Key, c):
-		case sizes[c] < longValue*len(rows):
-			short = append(short, c)
-		default:
-			// Unlike a cast, concat prints as the stream does, and num_nulls does not look inside a row.
-			terms = append(terms, fmt.Sprintf(
-				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.sha256(pg_catalog.textsend(pg_catalog.concat(t.%[1]s))) END
-				IS NOT DISTINCT FROM pg_catalog.decode(%[2]s, 'hex')`,
-				ident.Quote(column.Name), p.column(func(i int) []byte { return digest(rows[i][c]) })))
-		}
-	}
-	return strings.Join(append(terms, rowText(t.Table, short)+" = "+p.literals(rows, short)), " AND ")
-}
-
-func digest(value []byte) []byte {
-	if value == nil {
-		return nil
-	}
-	sum := sha256.Sum256(value)
-	return hex.AppendEncode(nil, sum[:])
-}
-
-// lesserSQL is the condition that the row t loses to every change in the batch:
-// it is stamped before them, or comes earlier in the same stream. A row with
-// counters may carry another node's version, so for it only the stamp counts.
-func (tx *Tx) lesserSQL(t *table, p *params) string {
-	before := "pg_catalog.pg_xact_commit_timestamp(t.xmin) < " + p.scalar(tx.entry.First, "timestamptz")
-	switch {
-	case len(t.Counters) > 0:
-		return before
-	case tx.origin.Kind != conflict.Stream:
-		return "(" + before + ") IS NOT FALSE"
-	}
-	return fmt.Sprintf(`((%s) IS NOT FALSE OR (pg_catalog.pg_xact_commit_timestamp_origin(t.xmin)).roident = %s
-		AND pg_catalog.pg_xact_commit_timestamp(t.xmin) > %s)`,
-		before, p.scalar(tx.originID, "oid"), p.scalar(tx.reusedUntil, "timestamptz"))
-}
-
 // assignments returns a SET list for the columns in which any key's outcome
 // differs from its row before. With adding, counters hold what to add.
 func assignments(t *table, p *params, keys []*keyed, before func(*keyed) change.Row, adding bool) string {
-	rows, olds := mapped(keys, func(k *keyed) change.Row { return k.outcome.Row }), mapped(keys, before)
+	rows, olds := t.desk.rowsOf(keys, (*keyed).written), t.desk.rowsOf(keys, before)
 	differs, keepsLong := compareColumns(olds, rows)
 	var sets []string
 	for c, column := range t.Columns {

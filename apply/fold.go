@@ -38,6 +38,9 @@ func (k *keyed) key() change.Row { return keyOf(k.first()) }
 // seen returns the row that the author saw before the steps.
 func (k *keyed) seen() change.Row { return k.first().Old }
 
+// written returns the outcome's row.
+func (k *keyed) written() change.Row { return k.outcome.Row }
+
 // net sets the outcome to what the steps leave of no row: in each counter, their sum.
 func (k *keyed) net(counters []int) error {
 	k.outcome = conflict.Side{Version: k.last().Version, Row: k.last().New}
@@ -133,7 +136,7 @@ func (tx *Tx) fold(ctx context.Context, t *table, steps []conflict.Step) ([]*key
 // foldExact is fold for keys whose text tells.
 func foldExact(t *table, steps []conflict.Step) []*keyed {
 	steps = splitKeyChanges(t, steps)
-	places, abbreviated := make([]radix.Item, len(steps)), len(t.Key) > 1
+	places, abbreviated := t.desk.places.take(len(steps)), len(t.Key) > 1
 	for i := range steps {
 		rank, whole := change.Abbreviate(keyOf(&steps[i])[t.Key[0]])
 		places[i], abbreviated = radix.Item{Rank: rank, Index: i}, abbreviated || !whole
@@ -144,11 +147,13 @@ func foldExact(t *table, steps []conflict.Step) []*keyed {
 	return group(t, steps, places, func(a, b int) int { return keyOf(&steps[a]).CompareIn(keyOf(&steps[b]), t.Key) }, nil)
 }
 
+// run is a key's part of the sorted places.
+type run struct{ start, end int }
+
 // group makes keys of the steps that places rank. tie, if given, compares the keys of two steps of equal rank.
 func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b int) int, classes []keyClass) []*keyed {
 	radix.Sort(places, tie)
-	type run struct{ start, end int }
-	runs, start := make([]run, 0, len(places)), 0
+	runs, start := t.desk.runs.take(len(places))[:0], 0
 	for i, p := range places {
 		if i+1 == len(places) || p.Rank != places[i+1].Rank || tie != nil && tie(p.Index, places[i+1].Index) != 0 {
 			runs, start = append(runs, run{start, i + 1}), i+1
@@ -157,11 +162,14 @@ func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b i
 	if !t.Direct || len(t.Constraints) > 0 {
 		slices.SortFunc(runs, func(a, b run) int { return places[a.start].Index - places[b.start].Index })
 	}
-	slab, keys := make([]keyed, len(runs)), make([]*keyed, len(runs))
+	slab, keys := t.desk.keys.take(len(runs)), t.desk.lists.take(len(runs))
 	for i, run := range runs {
 		k, first := &slab[i], places[run.start].Index
 		if keys[i], k.steps = k, steps[first:first+1:first+1]; run.end-run.start > 1 {
-			k.steps = mapped(places[run.start:run.end], func(p radix.Item) conflict.Step { return steps[p.Index] })
+			k.steps = t.desk.steps.take(run.end - run.start)
+			for j, p := range places[run.start:run.end] {
+				k.steps[j] = steps[p.Index]
+			}
 		}
 		if classes != nil {
 			k.hash = classes[first].hash

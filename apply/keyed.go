@@ -16,7 +16,7 @@ import (
 	"pgmm/internal/pg"
 )
 
-// cautionLasts is how long a table's inserts look first after one has met a row.
+// cautionLasts is how long more conflicts are expected in a table that has had one.
 const cautionLasts = 10 * time.Second
 
 // writeKeyed applies steps to a table with a key. Rows are removed first and
@@ -161,7 +161,7 @@ func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed
 	if len(all) == 0 {
 		return nil
 	}
-	if err := tx.insert(ctx, t.Table, mapped(all, func(k *keyed) change.Row { return k.outcome.Row })); err != nil {
+	if err := tx.insert(ctx, t.Table, mapped(all, (*keyed).written)); err != nil {
 		return err
 	}
 	if t.KeyDeferrable {

@@ -3,9 +3,6 @@ package apply
 import (
 	"encoding/binary"
 	"fmt"
-	"math"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -89,8 +86,11 @@ func (p *params) scalar(value any, sqlType string) string {
 }
 
 // column adds a value for each row and returns its name in source.
-func (p *params) column(value func(row int) []byte) string {
-	p.selects = append(p.selects, fmt.Sprintf("pg_catalog.unnest(%s) AS c%d", p.array(p.rows, value), len(p.selects)))
+func (p *params) column(value func(row int) []byte) string { return p.unnest(p.array(p.rows, value)) }
+
+// unnest makes a column of an array that has a value for each row.
+func (p *params) unnest(array string) string {
+	p.selects = append(p.selects, fmt.Sprintf("pg_catalog.unnest(%s) AS c%d", array, len(p.selects)))
 	return fmt.Sprintf("s.c%d", len(p.selects)-1)
 }
 
@@ -108,59 +108,14 @@ func (p *params) literals(rows []change.Row, columns []int) string {
 	})
 }
 
-// keyMatch adds the keys of rows and returns the condition that alias has that key.
-func (p *params) keyMatch(t *catalog.Table, alias string, rows []change.Row) string {
-	terms := make([]string, len(t.Key))
-	for i, c := range t.Key {
-		column := t.Columns[c]
-		terms[i] = fmt.Sprintf("%s.%s::%s %s %s%s", alias, ident.Quote(column.Name), column.BaseType,
-			column.Equals, p.typed(rows, c, column.BaseType), column.Collation)
-	}
-	return strings.Join(terms, " AND ")
-}
-
-// keyJoin adds the keys of rows, and returns the source and a WHERE clause that
-// joins it to t. Call it after the last column. Plain equality would let the
-// planner read all of t for each row, if statistics make t look tiny.
-func (p *params) keyJoin(t *catalog.Table, rows []change.Row) string {
-	if len(t.Key) > 1 {
-		match := p.keyMatch(t, "k", rows)
-		return fmt.Sprintf("(SELECT s.*, (SELECT k.ctid FROM ONLY %s k WHERE %s) AS place FROM %s OFFSET 0) s WHERE t.ctid = s.place", t.Name.SQL(), match, p.source())
-	}
-	column := t.Columns[t.Key[0]]
-	key := p.typed(rows, t.Key[0], column.BaseType) + column.Collation
-	return fmt.Sprintf("%s WHERE t.%s::%s %s ANY (ARRAY[%s])", p.source(), ident.Quote(column.Name), column.BaseType, column.Equals, key)
-}
-
-// rangeFrom is the number of rows from which it pays to read their keys' range.
-const rangeFrom = 1000
-
-var integerTypes = []string{"pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8"}
-
-// rangeJoin is keyJoin for many rows with an integer key, if they fill at least half
-// of its range: one pass through the index is faster than a descent for each.
-// It writes them in any order, so that must not show.
-func (p *params) rangeJoin(t *catalog.Table, rows []change.Row) (sql string, dense bool) {
-	column := t.Columns[t.Key[0]]
-	if len(rows) < rangeFrom || len(t.Key) > 1 || !t.Direct || len(t.Constraints) > 0 || !slices.Contains(integerTypes, column.Type) {
-		return "", false
-	}
-	least, most := int64(math.MaxInt64), int64(math.MinInt64)
-	for _, row := range rows {
-		key, err := strconv.ParseInt(string(row[t.Key[0]]), 10, 63)
-		if least, most = min(least, key), max(most, key); err != nil || most-least >= 2*int64(len(rows)) {
-			return "", false
-		}
-	}
-	key, from, to := p.typed(rows, t.Key[0], column.Type), p.scalar(least, "int8"), p.scalar(most, "int8")
-	return fmt.Sprintf("%s WHERE t.%s = %s AND t.%[2]s BETWEEN %[4]s AND %s", p.source(), ident.Quote(column.Name), key, from, to), true
-}
-
 // source returns the SQL for the rows as a table s, numbered from 0 in s.i.
 // Call it after the last column.
 func (p *params) source() string {
-	numbers := fmt.Sprintf("pg_catalog.generate_series(0, %s) AS i", p.scalar(p.rows-1, "int4"))
-	return "(SELECT " + strings.Join(append(p.selects, numbers), ", ") + ") s"
+	return p.sourceWith(fmt.Sprintf("pg_catalog.generate_series(0, %s) AS i", p.scalar(p.rows-1, "int4")))
+}
+
+func (p *params) sourceWith(more ...string) string {
+	return "(SELECT " + strings.Join(append(p.selects, more...), ", ") + ") s"
 }
 
 // rowText returns the SQL that prints some columns of t as AppendLiteral does.

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgmm/conflict"
-	"pgmm/internal/ident"
 	"pgmm/internal/journal"
 )
 
@@ -64,18 +64,26 @@ func (tx *Tx) writeTable(ctx context.Context, w tableWrite) error {
 // queued is a guarded statement that is ready to send.
 type queued struct {
 	*guarded
-	table ident.Table
+	table *table
 	whole string
 }
 
+// A join in one pass gets the memory for a whole batch, so that it needs no file.
+const (
+	onePassSQL = `SELECT set_config('enable_nestloop', 'off', true), set_config('work_mem', '64MB', true)`
+	usualSQL   = `SELECT set_config('enable_nestloop', NULL, true), set_config('work_mem', NULL, true)`
+)
+
 func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
 	for _, w := range writes {
-		if w.plan == nil || w.plan.deletes.dense || w.plan.updates.dense || tx.seeksClashes(w.table) {
+		if w.plan == nil || tx.seeksClashes(w.table) {
 			continue
 		}
 		for _, g := range []*guarded{&w.plan.deletes, &w.plan.updates} {
 			if len(g.keys) > 0 {
-				queue = append(queue, queued{g, w.name, tx.complete(w.table, g)})
+				// Naming the rows takes a tenth of the time, which a large transaction spends rather than start again.
+				g.counted = g.onePass && !w.partial && w.quiet() && tx.effort.care == hopeful
+				queue = append(queue, queued{g, w.table, tx.complete(w.table, g)})
 			}
 		}
 	}
@@ -100,31 +108,57 @@ func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
 			name, next = preparedName(next), next+1
 			pipeline.SendPrepare(name, q.whole, []uint32{tx.paramType})
 		}
+		if q.onePass {
+			pipeline.SendQueryParams(onePassSQL, nil, nil, nil, nil)
+		}
 		pipeline.SendQueryPrepared(name, [][]byte{q.params.encoded}, []int16{pgx.BinaryFormatCode}, nil)
+		if q.onePass {
+			pipeline.SendQueryParams(usualSQL, nil, nil, nil, nil)
+		}
 	}
 	if err := pipeline.Sync(); err != nil {
 		return err
 	}
 	for _, q := range queue {
-		if err := tx.readAnswer(pipeline, q); err != nil {
-			return inTable(q.table, err)
+		if err := tx.readAnswers(pipeline, q); err != nil {
+			return inTable(q.table.Name, err)
 		}
 	}
 	return nil
 }
 
-func (tx *Tx) readAnswer(pipeline *pgconn.Pipeline, q queued) error {
+func (tx *Tx) readAnswers(pipeline *pgconn.Pipeline, q queued) error {
 	if _, known := tx.prepared[q.whole]; !known {
 		if _, err := pipeline.GetResults(); err != nil {
 			return err
 		}
 		tx.prepared[q.whole] = preparedName(len(tx.prepared))
 	}
-	answer, err := pipeline.GetResults()
-	if result, ok := answer.(*pgconn.ResultReader); ok {
-		return readRows(result, q.notePassed)
-	} else if err == nil {
-		err = errors.New("a statement had no result")
+	skipSettings := func() (err error) {
+		if q.onePass {
+			_, err = readAnswer(pipeline, func([][]byte) error { return nil })
+		}
+		return err
 	}
-	return err
+	if err := skipSettings(); err != nil {
+		return err
+	}
+	written, err := readAnswer(pipeline, q.notePassed)
+	if err != nil {
+		return err
+	}
+	return errors.Join(q.noteCount(q.table, written), skipSettings())
+}
+
+func readAnswer(pipeline *pgconn.Pipeline, each func([][]byte) error) (rows int64, err error) {
+	answer, err := pipeline.GetResults()
+	result, ok := answer.(*pgconn.ResultReader)
+	if !ok {
+		return 0, cmp.Or(err, errors.New("a statement had no result"))
+	}
+	if err := readRows(result, each); err != nil {
+		return 0, err
+	}
+	tag, err := result.Close()
+	return tag.RowsAffected(), err
 }

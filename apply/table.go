@@ -22,8 +22,13 @@ type table struct {
 	*catalog.Table
 	fingerprint string
 	columnType  uint32 // the session's
+	// desk is the draft's in its copy of a table, and else one that is never reset.
+	desk *desk
 	// cautiousUntil is set after an insert met a row, as more are likely to.
 	cautiousUntil time.Time
+	// quietFrom is when guarded statements may be expected to write all their keys: after
+	// a large one has, and none has left a key for a while. Until then it is zero, or ahead.
+	quietFrom time.Time
 
 	// sources has, for each column, its index in relation, or -1. It is nil
 	// where the two are alike.
@@ -33,6 +38,8 @@ type table struct {
 
 // foldsUnasked reports whether the server is not needed to fold the table's steps by key.
 func (t *table) foldsUnasked() bool { return t.KeyKind == catalog.ExactKey && !t.KeyDeferrable }
+
+func (t *table) quiet() bool { return !t.quietFrom.IsZero() && !time.Now().Before(t.quietFrom) }
 
 // knownTables may be read while a transaction adds to them.
 type knownTables struct {
@@ -147,7 +154,7 @@ func (tx *Tx) describe(ctx context.Context, names []ident.Table, fingerprints []
 		return inTable(names[min(len(loaded), len(names)-1)], err)
 	}
 	for i, t := range loaded {
-		tx.tables.put(t.Name, &table{Table: t, fingerprint: fingerprints[i], columnType: tx.columnType})
+		tx.tables.put(t.Name, &table{Table: t, fingerprint: fingerprints[i], columnType: tx.columnType, desk: &desk{}})
 	}
 	return nil
 }

@@ -182,8 +182,9 @@ func (w *Worker) follow(ctx context.Context, a *applier, peer *pgx.Conn) error {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 		}
 		began := time.Now()
-		drafted := a.draftNext(ctx, stream, txns)
+		used, drafted := a.draft, a.draftNext(ctx, stream, txns)
 		err = a.apply(ctx, txns)
+		used.discard()
 		a.draft = drafted()
 		if stuck := (*stuckError)(nil); errors.As(err, &stuck) {
 			return w.diagnose(ctx, a, stuck)

@@ -85,6 +85,9 @@ func (s *spool) begin(ctx context.Context) (*stretch, error) {
 func (s *spool) end() { close(s.stretches) }
 
 func (s *stretch) add(ctx context.Context, message []byte) error {
+	if s.block == nil {
+		s.block = make([]byte, 0, blockBytes+blockBytes/8)
+	}
 	if s.block = appendMessage(s.block, message); len(s.block) < blockBytes {
 		return nil
 	}

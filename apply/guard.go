@@ -1,0 +1,153 @@
+package apply
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"pgmm/conflict"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+// guarded is an UPDATE or DELETE of each key's row, if that is just what the
+// author saw. It lacks its source, and the condition on the row's version.
+type guarded struct {
+	keys []*keyed
+	join
+	params *params
+	// passed says which keys it wrote. It is nil until the statement is sent.
+	passed []bool
+	// counted means that it says only how many those are. Unless that is all, the batch fails.
+	counted bool
+}
+
+func guard(t *table, keys []*keyed, head func(*params) string) guarded {
+	if len(keys) == 0 {
+		return guarded{}
+	}
+	p, olds := borrowParams(t.columnType, len(keys)), t.desk.rowsOf(keys, (*keyed).seen)
+	verb, same := head(p), sameSQL(t, p, olds)
+	j := p.keyJoin(t.Table, olds)
+	// IS TRUE keeps the planner from joining on the rows' text, which would print each row in a range.
+	j.before, j.after = verb+" "+j.before, j.after+" AND ("+same+") IS TRUE"
+	return guarded{keys: keys, join: j, params: p}
+}
+
+// complete limits a statement that is about to be sent to the rows that have a lesser
+// version. The guard is in the WHERE clause, so it is checked again after a lock wait.
+func (tx *Tx) complete(t *table, g *guarded) (sql string) {
+	g.passed = make([]bool, len(g.keys))
+	where := g.after + " AND " + tx.lesserSQL(t, g.params)
+	if g.counted {
+		return g.before + g.params.sourceWith() + where
+	}
+	return g.before + g.params.source() + where + " RETURNING s.i::pg_catalog.text"
+}
+
+func (g *guarded) notePassed(values [][]byte) error {
+	i, err := rowNumber(values[0], g.params)
+	g.passed[i] = err == nil
+	return err
+}
+
+// noteCount takes the number of rows that the statement wrote, of which each key has at most one.
+func (g *guarded) noteCount(t *table, written int64) error {
+	all := written == int64(len(g.keys))
+	switch {
+	case !all:
+		t.quietFrom = time.Now().Add(cautionLasts)
+	case g.onePass && t.quietFrom.IsZero():
+		t.quietFrom = time.Now()
+	}
+	if !g.counted {
+		return nil
+	}
+	if !all {
+		return errRaced
+	}
+	for i := range g.passed {
+		g.passed[i] = true
+	}
+	return nil
+}
+
+// runGuarded runs a statement, unless a pipeline has. The keys that it leaves are added to rest.
+func (tx *Tx) runGuarded(ctx context.Context, t *table, g *guarded, rest []*keyed) (done, _ []*keyed, err error) {
+	if len(g.keys) == 0 {
+		return nil, rest, nil
+	}
+	defer g.params.giveBack()
+	if g.passed == nil && t.Direct {
+		err = tx.runPipeline(ctx, []queued{{g, t, tx.complete(t, g)}})
+	} else if g.passed == nil {
+		err = tx.run(ctx, t.Table, statement{tx.complete(t, g), 1}, g.params, g.notePassed)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	done = make([]*keyed, 0, len(g.keys))
+	for i, k := range g.keys {
+		if g.passed[i] {
+			done = append(done, k)
+		} else {
+			rest, tx.contended = append(rest, k), true
+		}
+	}
+	return done, rest, nil
+}
+
+// sameSQL is the condition that the row t, found by an exact key, prints as its match in rows, counters aside.
+// Long values are compared by their SHA-256, which is faster than sending them.
+func sameSQL(t *table, p *params, rows []change.Row) string {
+	sizes := make([]int, len(t.Columns))
+	for _, row := range rows {
+		for c, value := range row {
+			sizes[c] += len(value)
+		}
+	}
+	var short []int
+	var terms []string
+	for c, column := range t.Columns {
+		switch {
+		case column.Counter || slices.Contains(t.Key, c):
+		case sizes[c] < longValue*len(rows):
+			short = append(short, c)
+		default:
+			// Unlike a cast, concat prints as the stream does, and num_nulls does not look inside a row.
+			terms = append(terms, fmt.Sprintf(
+				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.sha256(pg_catalog.textsend(pg_catalog.concat(t.%[1]s))) END
+				IS NOT DISTINCT FROM pg_catalog.decode(%[2]s, 'hex')`,
+				ident.Quote(column.Name), p.column(func(i int) []byte { return digest(rows[i][c]) })))
+		}
+	}
+	return strings.Join(append(terms, rowText(t.Table, short)+" = "+p.literals(rows, short)), " AND ")
+}
+
+func digest(value []byte) []byte {
+	if value == nil {
+		return nil
+	}
+	sum := sha256.Sum256(value)
+	return hex.AppendEncode(nil, sum[:])
+}
+
+// lesserSQL is the condition that the row t loses to every change in the batch:
+// it is stamped before them, or comes earlier in the same stream. A row with
+// counters may carry another node's version, so for it only the stamp counts.
+func (tx *Tx) lesserSQL(t *table, p *params) string {
+	before := "pg_catalog.pg_xact_commit_timestamp(t.xmin) < " + p.scalar(tx.entry.First, "timestamptz")
+	switch {
+	case len(t.Counters) > 0:
+		return before
+	case tx.origin.Kind != conflict.Stream:
+		return "(" + before + ") IS NOT FALSE"
+	}
+	return fmt.Sprintf(`((%s) IS NOT FALSE OR (pg_catalog.pg_xact_commit_timestamp_origin(t.xmin)).roident = %s
+		AND pg_catalog.pg_xact_commit_timestamp(t.xmin) > %s)`,
+		before, p.scalar(tx.originID, "oid"), p.scalar(tx.reusedUntil, "timestamptz"))
+}

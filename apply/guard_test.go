@@ -1,0 +1,59 @@
+package apply_test
+
+import (
+	"fmt"
+	"testing"
+
+	"pgmm/internal/testpg"
+)
+
+// Statistics say that the table is empty, and its keys are too far apart to be read as a range.
+func newScatteredRig(t *testing.T, keyType, keyOfN string) *rig {
+	t.Helper()
+	return newRig(t, 2, fmt.Sprintf(`
+		CREATE TABLE items (id %s PRIMARY KEY, n int, v int, note text) WITH (autovacuum_enabled = off);
+		ANALYZE items;
+		INSERT INTO items SELECT %s, n, 0 FROM generate_series(1, 8000) n`, keyType, keyOfN))
+}
+
+func TestScatteredKeysMeetLocalWrites(t *testing.T) {
+	t.Parallel()
+	for keyType, keyOfN := range map[string]string{"smallint": "(n - 4000) * 8", "bigint": "(n - 4000) * 2e15", "uuid": "md5(n::text)::uuid"} {
+		t.Run(keyType, func(t *testing.T) {
+			r := newScatteredRig(t, keyType, keyOfN)
+			r.exec(1, `UPDATE items SET note = 'earlier' WHERE n IN (4, 5, 6)`)
+			r.exec(0, `UPDATE items SET v = n WHERE n % 4 = 0; DELETE FROM items WHERE n % 4 = 1`)
+			r.exec(1, `UPDATE items SET note = 'later' WHERE n IN (8, 9)`)
+			r.settle()
+			r.wantEqual("items")
+			r.wantEverywhere(`SELECT count(*), count(*) FILTER (WHERE v <> 0), bool_and(v IN (0, n)) FROM items`, "6001|1999|t")
+			r.wantEverywhere(`SELECT n, v, note FROM items WHERE note IS NOT NULL ORDER BY n`, "6|0|earlier", "8|0|later", "9|0|later")
+			r.wantEverywhere(`SELECT count(*) FROM mm.conflicts`, "4")
+		})
+	}
+}
+
+// The server counts rows that were written and rolled back too, which shows each attempt.
+func TestFirstConflictInAQuietTableRepeatsOneBatch(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ verb, want string }{
+		"updates": {"UPDATE items SET v = v + 1", "8000|8000|0"},
+		"deletes": {"DELETE FROM items", "0|0|0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newScatteredRig(t, "integer", "n * 8")
+			w, _ := r.start(0, 1)
+			r.exec(1, `UPDATE items SET note = 'earlier' WHERE n IN (2, 3)`)
+			// The first proves the table quiet, the second relies on that, the third is repeated, and the last is not.
+			for quarter := range 4 {
+				r.exec(0, fmt.Sprintf(`%s WHERE n %% 4 = %d`, c.verb, quarter))
+				r.catchUp(0, w)
+			}
+			testpg.WantRows(t, r.nodes[1].app, `SELECT count(*), count(*) FILTER (WHERE v = 1), count(note) FROM items`, c.want)
+			testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) FROM mm.conflicts`, "2")
+			testpg.Eventually(t, "2 local rows, 8000 remote ones and 1999 of those again are counted", func() bool {
+				return testpg.Value[int](t, r.nodes[1].app, `SELECT n_tup_upd + n_tup_del FROM pg_stat_user_tables WHERE relname = 'items'`) == 10001
+			})
+		})
+	}
+}

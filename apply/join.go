@@ -1,0 +1,78 @@
+package apply
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
+)
+
+// join is the SQL around a statement's source that finds each row's key in the table t.
+type join struct {
+	before, after string
+	// onePass means that it reads t once, and must not do so in a nested loop.
+	onePass bool
+}
+
+// onePassFrom is the number of keys from which one pass is worth a join's setup.
+const onePassFrom = 1000
+
+var (
+	integerTypes = []string{"pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8"}
+	// listedTypes are cheap for the server to sort.
+	listedTypes = append([]string{"pg_catalog.uuid"}, integerTypes...)
+)
+
+// keyMatch adds the keys of rows and returns the condition that alias has that key.
+func (p *params) keyMatch(t *catalog.Table, alias string, rows []change.Row) string {
+	terms := make([]string, len(t.Key))
+	for i, c := range t.Key {
+		column := t.Columns[c]
+		terms[i] = fmt.Sprintf("%s.%s::%s %s %s%s", alias, ident.Quote(column.Name), column.BaseType,
+			column.Equals, p.typed(rows, c, column.BaseType), column.Collation)
+	}
+	return strings.Join(terms, " AND ")
+}
+
+// keyJoin adds the keys of rows. Plain equality would let the planner read all of
+// t for each row, if statistics make t look tiny.
+func (p *params) keyJoin(t *catalog.Table, rows []change.Row) join {
+	if len(t.Key) > 1 {
+		place := fmt.Sprintf("(SELECT k.ctid FROM ONLY %s k WHERE %s)", t.Name.SQL(), p.keyMatch(t, "k", rows))
+		return join{before: "(SELECT s.*, " + place + " AS place FROM ", after: " OFFSET 0) s WHERE t.ctid = s.place"}
+	}
+	column := t.Columns[t.Key[0]]
+	if len(rows) >= onePassFrom && t.Direct && len(t.Constraints) == 0 && slices.Contains(listedTypes, column.Type) {
+		return p.onePassJoin(&column, t.Key[0], rows)
+	}
+	key := p.typed(rows, t.Key[0], column.BaseType) + column.Collation
+	return join{after: fmt.Sprintf(" WHERE t.%s::%s %s ANY (ARRAY[%s])", ident.Quote(column.Name), column.BaseType, column.Equals, key)}
+}
+
+// onePassJoin goes through the index once, which is faster than a descent for
+// each key. It writes the rows in any order, so that must not show.
+func (p *params) onePassJoin(column *catalog.Column, index int, rows []change.Row) join {
+	keys := p.array(len(rows), func(i int) []byte { return rows[i][index] })
+	within := fmt.Sprintf("= ANY ((SELECT %[1]s::pg_catalog.text[]::%[2]s[])::%[2]s[])", keys, column.Type)
+	if least, most, dense := denseRange(rows, index); dense && slices.Contains(integerTypes, column.Type) {
+		within = "BETWEEN " + p.scalar(least, "int8") + " AND " + p.scalar(most, "int8")
+	}
+	return join{after: fmt.Sprintf(" WHERE t.%s = %s::%s AND t.%[1]s %[4]s", ident.Quote(column.Name), p.unnest(keys), column.Type, within), onePass: true}
+}
+
+// denseRange returns the range of a column's values, if they are integers that fill at least half of it.
+func denseRange(rows []change.Row, column int) (least, most int64, dense bool) {
+	least, most = math.MaxInt64, math.MinInt64
+	for _, row := range rows {
+		key, err := strconv.ParseInt(string(row[column]), 10, 63)
+		if least, most = min(least, key), max(most, key); err != nil || most-least >= 2*int64(len(rows)) {
+			return 0, 0, false
+		}
+	}
+	return least, most, true
+}
