@@ -20,7 +20,7 @@ type waker struct {
 // hold must be released before the next call.
 func (w *waker) hold(ctx context.Context, dsn pg.DSN) (release func()) {
 	if w.lapse == nil || !w.lapse.Stop() {
-		w.stop = pg.WakeWALWriter(ctx, dsn)
+		w.stop = pg.WakeWALWriter(ctx, dsn, 0)
 	}
 	return func() { w.lapse = time.AfterFunc(wakerLapse, w.stop) }
 }

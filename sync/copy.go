@@ -112,7 +112,7 @@ func (t *tableCopy) lead(ctx context.Context, w *worker, spare pg.DB, workers in
 	if err != nil || read == nil {
 		return err
 	}
-	defer pg.WakeWALWriter(ctx, w.localDSN)()
+	defer pg.WakeWALWriter(ctx, w.localDSN, pg.ShortWork)()
 	return t.copyParts(ctx, w, read)
 }
 

@@ -107,7 +107,7 @@ func (j *Join) buildIndexes(ctx context.Context, local *pgx.Conn) error {
 	}.run(ctx, func(feeding context.Context, tasks chan<- func(*pgx.Conn) error) {
 		for _, seq := range steps {
 			send(feeding, tasks, func(conn *pgx.Conn) error {
-				defer pg.WakeWALWriter(ctx, j.Local)()
+				defer pg.WakeWALWriter(ctx, j.Local, pg.ShortWork)()
 				return runStep(ctx, conn, seq)
 			})
 		}
