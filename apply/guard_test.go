@@ -57,3 +57,12 @@ func TestFirstConflictInAQuietTableRepeatsOneBatch(t *testing.T) {
 		})
 	}
 }
+
+// Many keys ask first whether the table has any tombstone at all.
+func TestManyInsertsLoseToALaterTruncation(t *testing.T) {
+	r := newRig(t, 2, draftTables)
+	r.exec(0, `INSERT INTO items SELECT generate_series(3001, 3100), 0`)
+	r.exec(1, `TRUNCATE items`)
+	r.deliver(0, 1)
+	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) FROM items WHERE id > 3000`, "0")
+}

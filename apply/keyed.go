@@ -175,10 +175,10 @@ func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed
 	if err != nil {
 		return err
 	}
-	for _, k := range unseen {
-		if !k.first().Beats(graves.keys[k]) || !k.first().Beats(graves.truncated) {
-			return errRaced
-		}
+	if graves.some() && slices.ContainsFunc(unseen, func(k *keyed) bool {
+		return !k.first().Beats(graves.keys[k]) || !k.first().Beats(graves.truncated)
+	}) {
+		return errRaced
 	}
 	for _, k := range decided {
 		if k.found == nil && k.tombstone.Less(graves.keys[k]) {

@@ -127,16 +127,20 @@ type graves struct {
 	truncated conflict.Version
 }
 
+func (g graves) some() bool { return len(g.keys) > 0 || g.truncated != conflict.Version{} }
+
 func (tx *Tx) readTombstones(ctx context.Context, t *table, keys []*keyed) (g graves, err error) {
 	if len(keys) == 0 {
 		return g, nil
 	}
 	hashes := []int64{hashOfAny}
 	if len(keys) >= probeFrom {
-		var some bool
-		if err := tx.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.tombstones WHERE rel = $1 AND key IS NOT NULL)`, t.OID).Scan(&some); err != nil {
+		var ofKeys, ofTable bool
+		if err := tx.conn.QueryRow(ctx, `
+			SELECT EXISTS (SELECT FROM mm.tombstones WHERE rel = $1 AND key IS NOT NULL), EXISTS (SELECT FROM mm.tombstones WHERE rel = $1 AND hash = $2)`,
+			t.OID, hashOfAny).Scan(&ofKeys, &ofTable); err != nil || !ofKeys && !ofTable {
 			return g, err
-		} else if !some {
+		} else if !ofKeys {
 			keys = nil
 		}
 	}
