@@ -136,9 +136,7 @@ func join(ctx context.Context, t trial, s shape) (figures, error) {
 }
 
 func (r *rig) timeAndMemory(step func() error) (figures, error) {
-	release, err := touchMemory()
-	defer release()
-	if err != nil {
+	if err := touchMemory(); err != nil {
 		return nil, err
 	}
 	took, err := timed(step)
