@@ -41,7 +41,12 @@ func (b backlog) catchUp(ctx context.Context, t trial) (figures, error) {
 			return err
 		})
 		// So that no system pays for cleaning up after the writes.
-		if err := errors.Join(err, r.quieten(ctx, writers), touchMemory()); err != nil {
+		if err := errors.Join(err, r.quieten(ctx, writers)); err != nil {
+			return nil, err
+		}
+		release, err := touchMemory()
+		defer release()
+		if err != nil {
 			return nil, err
 		}
 		for _, link := range r.proxies {

@@ -136,7 +136,9 @@ func join(ctx context.Context, t trial, s shape) (figures, error) {
 }
 
 func (r *rig) timeAndMemory(step func() error) (figures, error) {
-	if err := touchMemory(); err != nil {
+	release, err := touchMemory()
+	defer release()
+	if err != nil {
 		return nil, err
 	}
 	took, err := timed(step)

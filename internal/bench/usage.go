@@ -10,7 +10,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // ticksPerSecond is USER_HZ, the same on every Linux.
@@ -19,15 +20,22 @@ const ticksPerSecond = 100
 // touchMemory writes to more memory than most runs need, and frees it. A VM may
 // get its pages from the host only on first use, at seconds for each gigabyte,
 // which would fall on whichever system happened to need new ones.
-func touchMemory() error {
-	memory, err := syscall.Mmap(-1, 0, 2<<30, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+//
+// It keeps a page in each megabyte until release. Two seconds after larger pieces
+// are freed, the VM would hand them back, and its disk stall meanwhile.
+func touchMemory() (release func(), err error) {
+	const piece = 1 << 20
+	memory, err := unix.Mmap(-1, 0, 2048*piece, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
-		return err
+		return func() {}, err
 	}
 	for i := 0; i < len(memory); i += os.Getpagesize() {
 		memory[i] = 1
 	}
-	return syscall.Munmap(memory)
+	for i := 0; err == nil && i < len(memory); i += piece {
+		err = unix.Madvise(memory[i+os.Getpagesize():i+piece], unix.MADV_DONTNEED)
+	}
+	return func() { _ = unix.Munmap(memory) }, err // it fails only for what is not mapped
 }
 
 // notePeakMemory adds the most memory that any mmnode has held, where /proc tells.
