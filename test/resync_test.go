@@ -83,10 +83,12 @@ func TestResyncAndInclude(t *testing.T) {
 		a.WantRows(t, "SELECT v FROM note WHERE id < 0 ORDER BY id DESC", "a", "before")
 		wantText(t, a.CtlFails(t, "resync", "note"), "mmctl table include")
 
+		a.Pause(t, b) // holds a in the middle of gathering b's rows
 		result := inBackground(t, a, "table", "include", "note")
-		awaitSyncState(t, a, "public.note", "INIT")
+		awaitSyncState(t, a, "public.note", "DATASYNC")
 		b.Kill(t)
 		b.Start(t)
+		a.Resume(t, b)
 		testpg.Must(t, result().Err())
 		third.Ctl(t, "table", "include", "log")
 		written := stop()
