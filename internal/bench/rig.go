@@ -186,14 +186,15 @@ func (r *rig) everywhere(ctx context.Context, sql string) error {
 	return nil
 }
 
-// await polls until a query is true on a node.
+// await polls until a query is true on a node. Each poll takes CPU time from what
+// is measured, so they are a hundredth of the wait apart, within limits.
 func (r *rig) await(ctx context.Context, node int, sql string) error {
-	for {
+	for began := time.Now(); ; {
 		var done bool
 		if err := r.conns[node].QueryRow(ctx, sql).Scan(&done); err != nil || done {
 			return err
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(min(max(time.Since(began)/100, 10*time.Millisecond), 100*time.Millisecond))
 	}
 }
 
