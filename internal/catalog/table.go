@@ -93,37 +93,44 @@ var ErrNoTable = errors.New("there is no such table")
 //go:embed table.sql
 var tableSQL string
 
+var (
+	loadSQL    = "SELECT (" + tableSQL + ") FROM (SELECT $1::name, $2::name) wanted(schema_name, table_name)"
+	loadAllSQL = "SELECT (" + tableSQL + ") FROM unnest($1::name[], $2::name[]) WITH ORDINALITY wanted(schema_name, table_name, place) ORDER BY place"
+)
+
 // Load describes a table in a database that has our schema.
 func Load(ctx context.Context, db pg.DB, name ident.Table) (*Table, error) {
-	return scan(db.QueryRow(ctx, tableSQL, name.Schema, name.Name), name)
+	return scan(db.QueryRow(ctx, loadSQL, name.Schema, name.Name), name)
 }
 
-// LoadAll is Load in one round trip. With an error it returns the tables before the one that failed.
-func LoadAll(ctx context.Context, conn *pgx.Conn, names []ident.Table) (tables []*Table, err error) {
+// LoadAll is Load in one statement, as starting that takes longer than describing a table.
+// With an error it returns the tables before the one that failed.
+func LoadAll(ctx context.Context, db pg.DB, names []ident.Table) (tables []*Table, err error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	batch := &pgx.Batch{}
-	for _, name := range names {
-		batch.Queue(tableSQL, name.Schema, name.Name).QueryRow(func(row pgx.Row) error {
-			t, err := scan(row, name)
-			if err == nil {
-				tables = append(tables, t)
-			}
-			return err
-		})
+	schemas, relations := make([]string, len(names)), make([]string, len(names))
+	for i, name := range names {
+		schemas[i], relations[i] = name.Schema, name.Name
 	}
-	err = conn.SendBatch(ctx, batch).Close()
-	return tables, err
+	rows, _ := db.Query(ctx, loadAllSQL, schemas, relations)
+	defer rows.Close()
+	for rows.Next() {
+		t, err := scan(rows, names[len(tables)])
+		if err != nil {
+			return tables, err
+		}
+		tables = append(tables, t)
+	}
+	return tables, rows.Err()
 }
 
-func scan(row pgx.Row, name ident.Table) (*Table, error) {
-	t := &Table{}
-	switch err := row.Scan(t); {
-	case errors.Is(err, pgx.ErrNoRows):
-		return nil, fmt.Errorf("%s: %w", name, ErrNoTable)
+func scan(row pgx.Row, name ident.Table) (t *Table, err error) {
+	switch err := row.Scan(&t); {
 	case err != nil:
 		return nil, fmt.Errorf("describe %s: %w", name, err)
+	case t == nil:
+		return nil, fmt.Errorf("%s: %w", name, ErrNoTable)
 	}
 	t.Name = name
 	for i, column := range t.Columns {

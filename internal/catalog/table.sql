@@ -1,9 +1,9 @@
--- One table as JSON, with the field names of catalog.Table.
+-- The table that an outer row "wanted" names, as JSON with the field names of catalog.Table.
 WITH target AS (
     SELECT c.oid, c.relowner, t.rel IS NOT NULL AS replicated, t.key_index, t.key_columns,
            coalesce(t.key_kind, 'none') AS key_kind, t.counters
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN mm.tables t ON t.rel = c.oid
-    WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind = 'r'
+    WHERE n.nspname = wanted.schema_name AND c.relname = wanted.table_name AND c.relkind = 'r'
 ), indexes AS (
     SELECT i.*, c.relname, c.relname IS NOT DISTINCT FROM target.key_index AS is_key,
            (SELECT conexclop FROM pg_constraint WHERE conrelid = i.indrelid AND conindid = i.indexrelid AND conexclop IS NOT NULL) AS conexclop

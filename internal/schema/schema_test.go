@@ -1,6 +1,8 @@
 package schema_test
 
 import (
+	"errors"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -64,6 +66,29 @@ func TestKeysAndUserCodeAreRecognized(t *testing.T) {
 		testpg.Must(t, err)
 		if table.KeyKind != want.kind || table.Direct != want.direct || len(table.Constraints) != want.constraints {
 			t.Errorf("%s: got %+v, want %+v", name, table, want)
+		}
+	}
+}
+
+func TestTablesAreDescribedAlikeTogetherAndAlone(t *testing.T) {
+	t.Parallel()
+	ours, _ := adopted(t, `
+		CREATE SCHEMA "other, ""one""";
+		CREATE TABLE t (id int PRIMARY KEY, code text COLLATE "C" UNIQUE DEFERRABLE, twice int GENERATED ALWAYS AS (2 * id) STORED);
+		CREATE TABLE "other, ""one""".t (a numeric, b text, during int4range, PRIMARY KEY (b, a), EXCLUDE USING gist (during WITH &&));
+		CREATE TABLE "NULL" (id int REFERENCES t);
+		CREATE TABLE bare ()`)
+	public := func(name string) ident.Table { return ident.Table{Schema: "public", Name: name} }
+	names := []ident.Table{public("t"), public("bare"), {Schema: `other, "one"`, Name: "t"}, public("NULL"), public("t")}
+	together, err := catalog.LoadAll(t.Context(), ours, append(names, public("missing"), public("t")))
+	if !errors.Is(err, catalog.ErrNoTable) || len(together) != len(names) {
+		t.Fatalf("got %d tables and %v, want the %d before the missing one", len(together), err, len(names))
+	}
+	for i, name := range names {
+		alone, err := catalog.Load(t.Context(), ours, name)
+		testpg.Must(t, err)
+		if !reflect.DeepEqual(together[i], alone) {
+			t.Errorf("%s: got %+v among others, and %+v alone", name, together[i], alone)
 		}
 	}
 }
