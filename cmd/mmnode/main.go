@@ -17,10 +17,6 @@ import (
 	"pgmm/node"
 )
 
-// ballastBytes are never touched, and so take no memory. They let as much garbage
-// gather, where the collector would else read a backlog's rows many times over.
-const ballastBytes = 24 << 20
-
 func main() { os.Exit(command.Run(newRoot())) }
 
 func newRoot() *cobra.Command {
@@ -46,7 +42,7 @@ file. A flag overrides a variable, which overrides the file.`,
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
 			go reloadSecrets(cmd.Context(), hangups, s.secretFile, cfg.Keys, cfg.Log)
-			defer runtime.KeepAlive(make([]byte, ballastBytes))
+			defer runtime.KeepAlive(paceCollector())
 			return node.Run(cmd.Context(), cfg)
 		},
 	}
