@@ -76,7 +76,7 @@ func upgrade(ctx context.Context, db pg.DB, folders fs.FS, to int) error {
 		_, err = tx.Exec(ctx, `UPDATE mm.identity SET format = $1 WHERE format < $1`, to)
 		return err
 	})
-	if pg.Code(err) == pg.LockNotAvailable {
+	if code := pg.Code(err); code == pg.LockNotAvailable || code == pg.DeadlockDetected && from.format == to {
 		return ErrPostponed
 	}
 	return err

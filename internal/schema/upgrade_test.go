@@ -146,6 +146,21 @@ func TestARevisionThatWouldWaitIsPostponed(t *testing.T) {
 	testpg.Must(t, upgrade(t.Context(), ours, files, 1))
 }
 
+func TestARevisionDoesNotMissATriggerThatIsBeingMade(t *testing.T) {
+	t.Parallel()
+	dsn := testpg.Database(t)
+	ours, other := released(t, dsn, firstRelease, stage{format: 1, revision: 1}), testpg.Connect(t, dsn)
+	testpg.Exec(t, other, `BEGIN; SET LOCAL mm.local_ddl = on;
+		CREATE FUNCTION move() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id := 9; RETURN NEW; END';
+		CREATE TRIGGER move BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION move()`)
+	if err := Upgrade(t.Context(), ours); !errors.Is(err, ErrPostponed) {
+		t.Fatalf("got %v", err)
+	}
+	testpg.Exec(t, other, `COMMIT`)
+	testpg.Must(t, Upgrade(t.Context(), ours))
+	testpg.WantRows(t, ours, `SELECT tgattr::text FROM pg_trigger WHERE tgname = 'mm_change'`, "")
+}
+
 func TestARevisionKeepsANodeClosed(t *testing.T) {
 	t.Parallel()
 	conn := released(t, testpg.Database(t), firstRelease)
