@@ -30,6 +30,9 @@ const (
 	thinBytes  = 128 << 10
 )
 
+// A transaction that is still open after hugeBytes of WAL may well outlast a stretch.
+const hugeBytes = mostStretch / 2
+
 // whereabouts are the positions of the slot's copy, the end of the WAL, and how many transactions have ever written.
 type whereabouts struct {
 	restart, fetched, flushed ident.LSN
@@ -99,7 +102,7 @@ func (got *extent) sparseFrom(start ident.LSN) bool { return got.bytes < (got.en
 // Nothing is applied during that fetch, so a long one must not be mostly of small transactions.
 // Nor should it end inside the large one, which the server would then spill whole.
 func (at whereabouts) farther(got extent, goal ident.LSN) ident.LSN {
-	left, short, pieces := goal-at.fetched, got.end-at.fetched < mostStretch/2, got.endsAmongPieces(goal)
+	left, short, pieces := goal-at.fetched, got.end-at.fetched < hugeBytes, got.endsAmongPieces(goal)
 	switch {
 	case pieces && left <= mostAtOnce:
 		return goal
@@ -118,14 +121,16 @@ func (at whereabouts) hasFewUpTo(goal ident.LSN) bool {
 	return uint64(goal-at.fetched) > busyBytes*at.pending
 }
 
-// aroundLarge changes the limits of the stretch after last, if one can take in a backlog of few
+// aroundLarge changes the limits of the stretch after last, in a backlog of few
 // transactions. Ending it right behind a large one would have all that read again, for the little that is left.
 func (at whereabouts) aroundLarge(limit, last extent, goal ident.LSN) extent {
 	switch {
-	case limit.end < goal || !at.hasFewUpTo(goal):
+	case !at.hasFewUpTo(goal):
+	case last.end == 0 && limit.end < goal: // enough to show a huge one, for which it would be fetched again
+		limit.end = at.fetched + hugeBytes
 	case last.end == 0:
 		limit.end = min(goal, at.fetched+probeBytes)
-	case last.bytes < thinBytes:
+	case last.bytes < thinBytes && limit.end >= goal:
 		limit.messages = mostMessages
 	}
 	return limit

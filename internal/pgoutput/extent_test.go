@@ -43,6 +43,7 @@ func TestLargeTransactionIsFetchedAgainOnlyIfThatGetsFarther(t *testing.T) {
 		"a far goal, many transactions":    {pieces, many, 612 * mb, 7000 * mb, 0},
 		"too far a goal":                   {pieces, few, 612 * mb, 9000 * mb, 0},
 		"no piece yet":                     {nothing, few, 612 * mb, 7000 * mb, 7000 * mb},
+		"no piece in the first stretch":    {nothing, few, 356 * mb, 7000 * mb, 7000 * mb},
 		"no piece yet, many transactions":  {nothing, many, 612 * mb, 7000 * mb, 0},
 		"nothing for us, nearly all of it": {nothing, few, 150 * mb, 151 * mb, 0},
 		"whole transactions":               {whole, few, 612 * mb, 7000 * mb, 0},
@@ -87,7 +88,7 @@ func TestStretchDoesNotEndRightBehindALargeTransaction(t *testing.T) {
 		"after whole transactions":        {full, few, 300 * mb, 300 * mb, leastMessages},
 		"the first of many transactions":  {first, many, 300 * mb, 300 * mb, leastMessages},
 		"after little, many transactions": {thin, many, 300 * mb, 300 * mb, leastMessages},
-		"the first of a longer backlog":   {first, few, 700 * mb, 612 * mb, leastMessages},
+		"the first of a longer backlog":   {first, few, 700 * mb, 356 * mb, leastMessages},
 		"after little, a longer backlog":  {thin, few, 700 * mb, 612 * mb, leastMessages},
 	} {
 		at := whereabouts{restart: 100 * mb, fetched: 100 * mb, pending: c.pending}
