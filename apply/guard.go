@@ -2,16 +2,10 @@ package apply
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"pgmm/conflict"
-	"pgmm/internal/change"
-	"pgmm/internal/ident"
 )
 
 // guarded is an UPDATE or DELETE of each key's row, if that is just what the
@@ -99,41 +93,6 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, g *guarded, rest []*keye
 		}
 	}
 	return done, rest, nil
-}
-
-// sameSQL is the condition that the row t, found by an exact key, prints as its match in rows, counters aside.
-// Long values are compared by their SHA-256, which is faster than sending them.
-func sameSQL(t *table, p *params, rows []change.Row) string {
-	sizes := make([]int, len(t.Columns))
-	for _, row := range rows {
-		for c, value := range row {
-			sizes[c] += len(value)
-		}
-	}
-	var short []int
-	var terms []string
-	for c, column := range t.Columns {
-		switch {
-		case column.Counter || slices.Contains(t.Key, c):
-		case sizes[c] < longValue*len(rows):
-			short = append(short, c)
-		default:
-			// Unlike a cast, concat prints as the stream does, and num_nulls does not look inside a row.
-			terms = append(terms, fmt.Sprintf(
-				`CASE WHEN pg_catalog.num_nulls(t.%[1]s) = 0 THEN pg_catalog.sha256(pg_catalog.textsend(pg_catalog.concat(t.%[1]s))) END
-				IS NOT DISTINCT FROM pg_catalog.decode(%[2]s, 'hex')`,
-				ident.Quote(column.Name), p.column(func(i int) []byte { return digest(rows[i][c]) })))
-		}
-	}
-	return strings.Join(append(terms, rowText(t.Table, short)+" = "+p.literals(rows, short)), " AND ")
-}
-
-func digest(value []byte) []byte {
-	if value == nil {
-		return nil
-	}
-	sum := sha256.Sum256(value)
-	return hex.AppendEncode(nil, sum[:])
 }
 
 // lesserSQL is the condition that the row t loses to every change in the batch:

@@ -120,9 +120,9 @@ func (p *params) sourceWith(more ...string) string {
 
 // rowText returns the SQL that prints some columns of t as AppendLiteral does.
 func rowText(t *catalog.Table, columns []int) string {
-	names := make([]string, len(columns))
-	for i, c := range columns {
-		names[i] = "t." + ident.Quote(t.Columns[c].Name)
-	}
-	return "ROW(" + strings.Join(names, ", ") + `)::pg_catalog.text COLLATE pg_catalog."C"`
+	return "ROW(" + columnList(t, columns) + `)::pg_catalog.text COLLATE pg_catalog."C"`
+}
+
+func columnList(t *catalog.Table, columns []int) string {
+	return strings.Join(mapped(columns, func(c int) string { return "t." + ident.Quote(t.Columns[c].Name) }), ", ")
 }
