@@ -40,7 +40,7 @@ func TestEveryWayToChangeAKeyLeavesATombstone(t *testing.T) {
 		"a parent":       {tables: `CREATE TABLE up (v int, id int);` + plain + `ALTER TABLE t INHERIT up`, update: `UPDATE up SET id = 2`},
 		"a cascade": {
 			tables: `CREATE TABLE up (k int PRIMARY KEY); INSERT INTO up VALUES (1); CREATE TABLE t (id int PRIMARY KEY REFERENCES up ON UPDATE CASCADE, v int)`,
-			later: `SELECT mm.disown('public.up')`, update: `UPDATE up SET k = 2`,
+			later:  `SELECT mm.disown('public.up')`, update: `UPDATE up SET k = 2`,
 		},
 		"a trigger":               {tables: plain + moveTrigger},
 		"a later trigger":         {tables: plain, later: moveTrigger},
