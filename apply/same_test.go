@@ -27,6 +27,9 @@ func TestManyRowsAreToldApartByTheirColumns(t *testing.T) {
 	r := newRig(t, 2, setup)
 	for name, c := range cases {
 		r.exec(1, fmt.Sprintf(`UPDATE %s SET (a, b) = (%s) WHERE id = 1`, name, c.unseen))
+	}
+	// Only now, since a row that is stamped after a batch's first change is not compared at all.
+	for name := range cases {
 		r.exec(0, `UPDATE `+name+` SET n = 1`)
 	}
 	r.settle()
