@@ -101,13 +101,37 @@ func TestNarrowingWaitsForATriggerThatIsBeingMade(t *testing.T) {
 	testpg.WantRows(t, ours, `SELECT key FROM mm.tombstones`, "(1)")
 }
 
-func TestATriggerMadeUnderAnOldSnapshotFailsIfTheRowTriggerWasNarrowed(t *testing.T) {
+const oldSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`
+
+func TestATriggerMadeUnderAnOldSnapshotFailsIfThatHidesOurRowTrigger(t *testing.T) {
 	t.Parallel()
-	ours, app := adopted(t, moveFunction+`CREATE TABLE t (id int PRIMARY KEY, v int);`+moveTrigger)
-	testpg.Exec(t, ours, local+`DROP TRIGGER move ON public.t`)
-	testpg.Exec(t, app, `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT`)
-	testpg.Must(t, schema.AdoptAll(t.Context(), ours))
-	if _, err := app.Exec(t.Context(), local+moveTrigger); pg.Code(err) != "40001" {
-		t.Errorf("got %v, want a serialization failure", err)
+	const plain = `CREATE TABLE public.t (id int PRIMARY KEY, v int)`
+	for name, c := range map[string]struct{ tables, meanwhile, code string }{
+		"narrowed since":    {plain + `;` + moveTrigger, `DROP TRIGGER move ON public.t; SELECT mm.adopt('public.t')`, "40001"},
+		"made since":        {``, plain + `; SELECT mm.adopt('public.t')`, "40001"},
+		"a partition since": {plain + ` PARTITION BY RANGE (id)`, `CREATE TABLE public.p PARTITION OF public.t DEFAULT; SELECT mm.adopt('public.p')`, "40001"},
+		"nothing hidden":    {plain, ``, ""},
+		"not replicated":    {``, plain, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ours, app := adopted(t, moveFunction+c.tables)
+			testpg.Exec(t, app, oldSnapshot)
+			testpg.Exec(t, ours, local+c.meanwhile)
+			if _, err := app.Exec(t.Context(), local+moveTrigger); pg.Code(err) != c.code || (err == nil) != (c.code == "") {
+				t.Errorf("got %v, want code %q", err, c.code)
+			}
+		})
 	}
+}
+
+func TestAdoptingUnderAnOldSnapshotHeedsATriggerThatItHides(t *testing.T) {
+	t.Parallel()
+	ours, app := adopted(t, moveFunction)
+	testpg.Exec(t, ours, local+`CREATE TABLE public.t (id int PRIMARY KEY, v int)`)
+	testpg.Exec(t, app, oldSnapshot)
+	testpg.Exec(t, ours, local+moveTrigger)
+	testpg.Exec(t, app, local+`CREATE TABLE fresh (id int PRIMARY KEY); SELECT mm.adopt('public.t'), mm.adopt('public.fresh'); COMMIT`)
+	testpg.Exec(t, app, `INSERT INTO t VALUES (1, 0); UPDATE t SET v = 1`)
+	testpg.WantRows(t, ours, `SELECT key FROM mm.tombstones`, "(1)")
+	testpg.WantRows(t, ours, `SELECT tgattr::text FROM pg_trigger WHERE tgrelid = 'public.fresh'::regclass AND tgname = 'mm_change'`, "1")
 }

@@ -6,6 +6,8 @@
 --
 -- A trigger that watches every column is always right. Whoever makes a BEFORE trigger
 -- writes our row, and whoever narrows it locks that first, so neither misses the other.
+-- Under an old snapshot the first fails if it cannot see our row, and the second only
+-- narrows on a table of its own making.
 
 -- Waits for the transactions that have run DDL without this.
 LOCK TABLE mm_private.frames IN ACCESS EXCLUSIVE MODE;
@@ -21,6 +23,9 @@ BEGIN
         WHERE t.rel = target AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgtype & 19 = 19)
         GROUP BY t.key_columns HAVING count(*) = cardinality(t.key_columns)), '');
 END $$;
+
+CREATE FUNCTION mm_private.keeps_snapshot() RETURNS boolean LANGUAGE sql STABLE
+RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 
 CREATE FUNCTION mm_private.watch_key(target oid) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
@@ -38,12 +43,29 @@ BEGIN
         RETURN;
     END IF;
     narrow := (SELECT bool_or(watched <> '') FROM (SELECT tgattr::text FROM pg_trigger WHERE oid = ANY (triggers) FOR UPDATE) locked(watched));
-    UPDATE pg_trigger SET tgattr = mm_private.columns_to_watch(target)::int2vector WHERE oid = ANY (triggers);
+    wanted := CASE WHEN narrow OR NOT mm_private.keeps_snapshot()
+                        OR (SELECT age(xmin) <= 0 FROM pg_attribute WHERE attrelid = target AND attname = 'ctid')
+                   THEN mm_private.columns_to_watch(target) ELSE '' END;
+    UPDATE pg_trigger SET tgattr = wanted::int2vector WHERE oid = ANY (triggers);
     -- Sessions read a table's triggers again only when its own row changes.
     UPDATE pg_class SET relhastriggers = relhastriggers WHERE oid = target AND narrow;
 END $$;
 
-REVOKE ALL ON FUNCTION mm_private.columns_to_watch, mm_private.watch_key FROM PUBLIC;
+CREATE FUNCTION mm_private.watch_key_or_fail(target oid) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'mm_change') THEN
+        -- Unlike a query, this looks past the snapshot.
+        PERFORM pg_get_object_address('trigger', object_names || text 'mm_change', '{}')
+        FROM pg_identify_object_as_address('pg_class'::regclass, target, 0);
+        RAISE serialization_failure USING MESSAGE = 'other DDL has committed since this transaction took its snapshot',
+            HINT = 'Run the transaction again.';
+    END IF;
+    PERFORM mm_private.watch_key(target);
+EXCEPTION WHEN undefined_object THEN -- the table does not replicate
+END $$;
+
+REVOKE ALL ON FUNCTION mm_private.columns_to_watch, mm_private.keeps_snapshot, mm_private.watch_key, mm_private.watch_key_or_fail FROM PUBLIC;
 
 CREATE OR REPLACE FUNCTION mm_private.put_trigger(rel regclass, name name, func text, definition text, mode text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -69,6 +91,9 @@ BEGIN
         PERFORM mm_private.watch_key(rel) FROM unnest(mm_private.with_descendants(ARRAY(
             SELECT CASE classid WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid) ELSE objid END
             FROM pg_event_trigger_ddl_commands() WHERE classid IN ('pg_trigger'::regclass, 'pg_class'::regclass)))) rel;
+        IF mm_private.keeps_snapshot() THEN -- which may hide a partition, too
+            PERFORM mm_private.watch_key_or_fail(tgrelid) FROM pg_trigger WHERE tgtype & 19 = 19 AND age(xmin) <= 0;
+        END IF;
     END IF;
     IF frame.state = 'ours' OR TG_TAG = 'REINDEX' OR frame.xid IS NULL AND mm_private.ddl_is_local() THEN
         RETURN;
