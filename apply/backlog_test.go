@@ -192,7 +192,7 @@ func TestBlockedWorkerLetsTheFetchEnd(t *testing.T) {
 func TestHugeTransactionIsFetchedIfThePeerHasRoom(t *testing.T) {
 	r := newRig(t, 3, logs)
 	r.exec(0, `BEGIN;`+insertRows("first", 1, 10000))
-	for range 130 { // over 2 GB of WAL
+	for range 150 { // over 2 GB of WAL are left after the first stretch
 		r.exec(0, `INSERT INTO first SELECT 2, pg_switch_wal()`)
 	}
 	r.exec(0, `COMMIT`)
@@ -211,7 +211,7 @@ func TestHugeTransactionIsFetchedIfThePeerHasRoom(t *testing.T) {
 			r.awaitOnSource("a sender has delivered it", `total_bytes > 1000000 `+stats)
 		}
 	}
-	r.wantEverywhere(`SELECT n, count(*) FROM first GROUP BY n ORDER BY n`, "1|10000", "2|130")
+	r.wantEverywhere(`SELECT n, count(*) FROM first GROUP BY n ORDER BY n`, "1|10000", "2|150")
 }
 
 func TestFetchKeepsToALowerLimitOnTemporaryFiles(t *testing.T) {
