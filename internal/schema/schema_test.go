@@ -3,6 +3,7 @@ package schema_test
 import (
 	"errors"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -103,6 +104,20 @@ func TestLocalDeletesLeaveTombstones(t *testing.T) {
 		SET session_replication_role = replica; DELETE FROM t WHERE id = 3; TRUNCATE t`)
 	testpg.WantRows(t, ours, `SELECT key FROM mm.tombstones ORDER BY 1`,
 		`(1,"2020-01-01 00:00:00+00")`, `(2,"2020-01-01 00:00:00+00")`, `(3,"2020-01-01 00:00:00+00")`, "NULL")
+}
+
+func TestClosedNodeRefusesWrites(t *testing.T) {
+	t.Parallel()
+	ours, app := adopted(t, `CREATE TABLE t (a int) PARTITION BY LIST (a); CREATE TABLE p PARTITION OF t DEFAULT`)
+	testpg.Exec(t, app, `INSERT INTO t VALUES (1); DELETE FROM p; TRUNCATE t`) // leaves plans that admit everything
+	testpg.Must(t, schema.CloseWrites(t.Context(), ours, "it's joining"))
+	for _, write := range []string{`INSERT INTO t VALUES (1)`, `DELETE FROM p`, `TRUNCATE t`} {
+		if _, err := app.Exec(t.Context(), write); err == nil || !strings.Contains(err.Error(), "it's joining") {
+			t.Errorf("%s: %v", write, err)
+		}
+	}
+	testpg.Must(t, schema.OpenWrites(t.Context(), ours))
+	testpg.Exec(t, app, `INSERT INTO t VALUES (1)`)
 }
 
 func TestUninstallLeavesAPlainDatabase(t *testing.T) {

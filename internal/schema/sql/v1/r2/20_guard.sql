@@ -1,6 +1,6 @@
 -- A function that sessions may be calling must keep its language when it is swapped:
 -- a session chooses the language's handler before it reads the body. So that of
--- mm_private.admit() is always one SQL expression, and these raise its errors.
+-- mm_private.admits() is always one SQL expression, and these raise its errors.
 
 CREATE FUNCTION mm_private.refuse_as_closed(reason text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -34,8 +34,20 @@ BEGIN
     refusals := concat(
         (SELECT format(' WHEN NOT mm.is_applying() THEN mm_private.refuse_as_closed(%L)', reason) FROM mm.closed),
         mm_private.backstop());
-    EXECUTE 'CREATE OR REPLACE FUNCTION mm_private.admit(rel oid, rel_schema name, rel_name name) RETURNS boolean LANGUAGE sql RETURN ' ||
+    EXECUTE 'CREATE OR REPLACE FUNCTION mm_private.admits(rel oid, rel_schema name, rel_name name) RETURNS boolean LANGUAGE sql RETURN ' ||
         CASE refusals WHEN '' THEN 'true' ELSE 'CASE' || refusals || ' ELSE true END' END;
 END $$;
 
 SELECT mm_private.rebuild_guard();
+REVOKE ALL ON FUNCTION mm_private.admits FROM PUBLIC;
+
+CREATE OR REPLACE FUNCTION mm.guard() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    FOUND := mm_private.admits(TG_RELID, TG_TABLE_SCHEMA, TG_TABLE_NAME);
+    RETURN NEW;
+END $$;
+
+-- For the writers that are inside an earlier mm.guard() when this commits. It was
+-- in PL/pgSQL, or else a constant that they have inlined.
+CREATE OR REPLACE FUNCTION mm_private.admit(rel oid, rel_schema name, rel_name name) RETURNS boolean LANGUAGE plpgsql
+AS 'BEGIN RETURN mm_private.admits(rel, rel_schema, rel_name); END';
