@@ -37,9 +37,10 @@ mutants: postgres
 bench: build postgres
 	$(GO) run ./internal/bench -bin bin -json bin/bench.json $(BENCHFLAGS)
 
+# A shared cache would hold the paths of another checkout, whose nolint comments cannot be read.
 lint:
 	$(GO) vet ./...
-	golangci-lint run
+	GOLANGCI_LINT_CACHE="$(CURDIR)/.cache/lint" golangci-lint run
 
 clean:
 	rm -rf bin dist .cache
