@@ -10,12 +10,16 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // ticksPerSecond is USER_HZ, the same on every Linux.
 const ticksPerSecond = 100
+
+// profilerStart is how long a profiler gets to start, as it has no way to say that it has.
+const profilerStart = time.Second
 
 // touchMemory writes to more memory than most runs need, and frees it. A VM may
 // get its pages from the host only on first use, at seconds for each gigabyte,
@@ -70,6 +74,7 @@ func (r *rig) watch(ctx context.Context, values figures, step func() error) (err
 			return err
 		}
 		defer func() { stop(); _ = profiler.Wait() }() // it was interrupted, and has said what else went wrong
+		time.Sleep(profilerStart)
 	}
 	_, before, errBefore := r.cpuSeconds()
 	values[seconds], err = timed(step)
