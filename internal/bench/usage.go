@@ -76,10 +76,11 @@ func (r *rig) watch(ctx context.Context, values figures, step func() error) (err
 		defer func() { stop(); _ = profiler.Wait() }() // it was interrupted, and has said what else went wrong
 		time.Sleep(profilerStart)
 	}
-	_, before, errBefore := r.cpuSeconds()
+	nodesBefore, before, errBefore := r.cpuSeconds()
 	values[seconds], err = timed(step)
-	if _, after, errAfter := r.cpuSeconds(); errBefore == nil && errAfter == nil {
+	if nodesAfter, after, errAfter := r.cpuSeconds(); errBefore == nil && errAfter == nil {
 		values[cpuTime] = after - before
+		values[serverCPU] = values[cpuTime] - (nodesAfter - nodesBefore)
 	}
 	return err
 }

@@ -18,6 +18,7 @@ type workload struct {
 const (
 	seconds   = "seconds"
 	cpuTime   = "CPU seconds"
+	serverCPU = "CPU seconds in PostgreSQL"
 	sourceWAL = "source WAL B/change"
 	targetWAL = "target WAL B/change"
 	peakMB    = "mmnode MB"
@@ -28,7 +29,7 @@ var replicators = []kind{builtin, pglogical}
 func workloads() []workload {
 	catchUp := func(name, about string, goal float64, peers []kind, plan func(trial) backlog) workload {
 		return workload{
-			name, about, peers, []metric{{name: seconds, atLeastRatio: goal}, {name: cpuTime}, {name: sourceWAL}, {name: targetWAL}, {name: peakMB, under: 256}},
+			name, about, peers, []metric{{name: seconds, atLeastRatio: goal}, {name: cpuTime}, {name: serverCPU}, {name: sourceWAL}, {name: targetWAL}, {name: peakMB, under: 256}},
 			func(ctx context.Context, t trial) (figures, error) { return plan(t).catchUp(ctx, t) },
 		}
 	}
