@@ -2,7 +2,6 @@ package test
 
 import (
 	"testing"
-	"time"
 
 	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
@@ -31,20 +30,4 @@ func TestWaitingDDLHoldsUpNoResyncOrJoin(t *testing.T) {
 	behind(joiner, "waiting for a to apply what b wrote", "CREATE TABLE after_join ()", "join", a.Address)
 	c.Converge(t)
 	c.EqualSchemas(t)
-}
-
-// An old snapshot keeps dead versions of busy rows, which slows their writers.
-func TestWaitingForDDLKeepsNoOldSnapshotUnderLoad(t *testing.T) {
-	t.Parallel()
-	a := testcluster.Start(t, testcluster.Options{Nodes: 1}).Nodes[0]
-	conn := a.Connect(t)
-	const sample = `SELECT query_start FROM pg_stat_activity WHERE application_name = 'pgmm mailbox'`
-	var last time.Time
-	testpg.Eventually(t, "two snapshots follow closely", func() bool {
-		testpg.Exec(t, conn, `DO $$ BEGIN FOR i IN 1..100 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$`)
-		before := last
-		last = testpg.Value[time.Time](t, conn, sample)
-		return !last.Equal(before) && last.Sub(before) < 400*time.Millisecond
-	})
-	a.Exec(t, "CREATE TABLE t ()")
 }

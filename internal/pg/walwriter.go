@@ -9,8 +9,7 @@ import (
 const (
 	// ShortWork is how long to wait before waking, where the work may not be worth a connection.
 	ShortWork = 200 * time.Millisecond
-	// wakeSQL spares each commit a round trip, and soon ends by itself.
-	wakeSQL = `DO $$ BEGIN FOR i IN 1..25 LOOP PERFORM pg_sleep(0.01); PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$`
+	wakeEvery = 10 * time.Millisecond
 )
 
 // WakeWALWriter has a server write its WAL in the background until stop is
@@ -30,8 +29,10 @@ func WakeWALWriter(ctx context.Context, dsn DSN, after time.Duration) (stop func
 			return
 		}
 		defer Close(conn)
+		// A sleep in the server would hold a snapshot, and keep a batch from using the room that the one before it freed.
 		for err == nil {
-			_, err = conn.Exec(ctx, wakeSQL)
+			time.Sleep(wakeEvery)
+			_, err = conn.Exec(ctx, `SELECT pg_current_xact_id()`)
 		}
 	})
 	return func() { cancel(); waking.Wait() }
