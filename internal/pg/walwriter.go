@@ -9,7 +9,7 @@ import (
 const (
 	// ShortWork is how long to wait before waking, where the work may not be worth a connection.
 	ShortWork = 200 * time.Millisecond
-	wakeEvery = 10 * time.Millisecond
+	wakeEvery = 25 * time.Millisecond
 )
 
 // WakeWALWriter has a server write its WAL in the background until stop is
