@@ -18,10 +18,16 @@ const (
 func WakeWALWriter(ctx context.Context, dsn DSN, after time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var waking sync.WaitGroup
-	waking.Go(func() {
+	wait := func(d time.Duration) bool {
 		select {
-		case <-time.After(after):
+		case <-time.After(d):
+			return true
 		case <-ctx.Done():
+			return false
+		}
+	}
+	waking.Go(func() {
+		if !wait(after) {
 			return
 		}
 		conn, err := Connect(ctx, dsn, "wal", Settings{"synchronous_commit": "off"})
@@ -30,8 +36,7 @@ func WakeWALWriter(ctx context.Context, dsn DSN, after time.Duration) (stop func
 		}
 		defer Close(conn)
 		// A sleep in the server would hold a snapshot, and keep a batch from using the room that the one before it freed.
-		for err == nil {
-			time.Sleep(wakeEvery)
+		for err == nil && wait(wakeEvery) {
 			_, err = conn.Exec(ctx, `SELECT pg_current_xact_id()`)
 		}
 	})
