@@ -25,7 +25,7 @@ func (tx *Tx) versionOf(txn *change.Txn) conflict.Version {
 // apply writes whole transactions, or the next part of a large one, and
 // journals them. It may be given their draft.
 func (tx *Tx) apply(ctx context.Context, txns []*change.Txn, d *draft) error {
-	var events []*change.Txn
+	events := make([]*change.Txn, 0, len(txns))
 	for _, txn := range txns {
 		if !txn.Whole() || slices.ContainsFunc(txn.Changes, func(c change.Change) bool { return !isPulse(&c) }) {
 			events = append(events, txn)

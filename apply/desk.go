@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"slices"
 	"sync"
 
 	"pgmm/conflict"
@@ -42,26 +43,34 @@ func (d *desk) rowsOf(keys []*keyed, row func(*keyed) change.Row) []change.Row {
 	return rows
 }
 
-// supply hands out zeroed slices. It allocates each, until it is reset for the first time.
+// supply hands out zeroed slices. It only allocates them, until it is reset for the first time.
 type supply[T any] struct {
-	stock       []T
-	used, asked int
+	keeps bool
+	// The length of a slab is how much of it is handed out.
+	slabs [][]T
 }
+
+// supplySlab lets the many short slices share a few slabs.
+const supplySlab = 4 << 10
 
 func (s *supply[T]) take(n int) []T {
-	if s.asked += n; s.used+n > len(s.stock) {
+	if !s.keeps {
 		return make([]T, n)
 	}
-	s.used += n
-	return s.stock[s.used-n : s.used : s.used]
+	i := slices.IndexFunc(s.slabs, func(slab []T) bool { return n <= cap(slab)-len(slab) })
+	if i < 0 {
+		i, s.slabs = len(s.slabs), append(s.slabs, make([]T, 0, max(n+n/8, supplySlab)))
+	}
+	start := len(s.slabs[i])
+	s.slabs[i] = s.slabs[i][:start+n]
+	return s.slabs[i][start : start+n : start+n]
 }
 
-// reset takes all back, and stocks what was asked for.
+// reset takes all back, and keeps the slabs that were needed.
 func (s *supply[T]) reset() {
-	if s.asked > len(s.stock) {
-		s.stock = make([]T, s.asked+s.asked/8)
-	} else {
-		clear(s.stock[:s.used])
+	s.keeps, s.slabs = true, slices.DeleteFunc(s.slabs, func(slab []T) bool { return len(slab) == 0 })
+	for i, slab := range s.slabs {
+		clear(slab)
+		s.slabs[i] = slab[:0]
 	}
-	s.used, s.asked = 0, 0
 }

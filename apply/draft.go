@@ -49,6 +49,14 @@ func (a *applier) draftNext(ctx context.Context, stream *pgoutput.Stream, curren
 	}
 }
 
+// draftNow makes up for a large batch that was not known in time, as a draft leaves less garbage.
+func (a *applier) draftNow(batch []*change.Txn) {
+	if a.draft.of(batch) == nil && change.SizeOf(batch) >= backlogBytes {
+		a.draft.discard()
+		a.draft = newDraft(batch, &a.session.tables, a.author)
+	}
+}
+
 // newDraft returns nil for a batch that needs more than rows of known tables
 // written, or is wrong: writing it then says why.
 func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draft {
@@ -58,6 +66,7 @@ func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draf
 	d := &draft{txns: txns, desk: newDesk()}
 	byRelation := d.sortOut(known)
 	if len(byRelation) == 0 {
+		d.discard()
 		return nil
 	}
 	for _, t := range d.tables {
@@ -121,11 +130,25 @@ func (t *draftedTable) prepare(withIDs bool) (err error) {
 	case shape.foldsUnasked():
 		keys := foldExact(shape, w.steps)
 		w.plan, err = newPlan(shape, keys)
-		for i := 0; withIDs && i < len(keys); i++ {
-			keys[i].id = rowID(shape.Table, keys[i].key(), &scratch)
+		if withIDs {
+			identify(shape.Table, keys)
 		}
 	}
 	return err
+}
+
+// identify sets the ids of keys. Their rows lie far apart, and the
+// processor waits for several at once only if it has nothing to hash in between.
+func identify(t *catalog.Table, keys []*keyed) {
+	var literals [64][]byte
+	for some := range slices.Chunk(keys, len(literals)) {
+		for i, k := range some {
+			literals[i] = k.key().AppendLiteral(literals[i][:0], t.Key)
+		}
+		for i, k := range some {
+			k.id = journal.IDOf(t.OID, literals[i])
+		}
+	}
 }
 
 // discard may be called once its batch is applied, or will not be.

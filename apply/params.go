@@ -3,6 +3,7 @@ package apply
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -69,6 +70,9 @@ func (p *params) array(n int, value func(i int) []byte) string {
 		if v := value(i); v == nil {
 			b = appendInt32(b, -1)
 		} else {
+			if cap(b)-len(b) < 4+len(v) && len(b) < keptParamBytes/4 {
+				b = slices.Grow(b, len(b)) // append's own steps would leave four times the size as garbage
+			}
 			b = append(appendInt32(b, len(v)), v...)
 		}
 	}

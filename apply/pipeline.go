@@ -94,6 +94,11 @@ func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
 	if err := tx.makeRoomToPrepare(ctx, len(queue)); err != nil {
 		return err
 	}
+	size := 0
+	for _, q := range queue {
+		size += len(q.params.encoded)
+	}
+	tx.outgoing.Lend(tx.conn.PgConn(), size)
 	pipeline := tx.conn.PgConn().StartPipeline(ctx)
 	defer func() {
 		if closeErr := pipeline.Close(); err == nil {

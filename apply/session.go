@@ -52,7 +52,8 @@ type Session struct {
 	reusedUntil ident.Timestamp
 	self        ident.NodeID
 	tables      knownTables
-	// These two serve the open transaction, and keep their memory for the next.
+	// These three serve the open transaction, and keep their memory for the next.
+	outgoing pg.Outgoing
 	encoder  journal.Encoder
 	versions journal.Versions
 	dsn      pg.DSN

@@ -144,6 +144,7 @@ func rowID(t *catalog.Table, row change.Row, scratch *[]byte) journal.RowID {
 // appendPart writes encoded events, if any, and the versions recorded since the last part.
 func (tx *Tx) appendPart(ctx context.Context, events []byte) error {
 	tx.entry.Versions, tx.entry.Events = tx.versions.Take(), events
+	tx.outgoing.Lend(tx.conn.PgConn(), len(tx.entry.Versions)+len(events))
 	if err := journal.Append(ctx, tx.conn, tx.entry); err != nil {
 		return fmt.Errorf("write the journal: %w", err)
 	}

@@ -182,6 +182,7 @@ func (w *Worker) follow(ctx context.Context, a *applier, peer *pgx.Conn) error {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 		}
 		began := time.Now()
+		a.draftNow(txns)
 		used, drafted := a.draft, a.draftNext(ctx, stream, txns)
 		err = a.apply(ctx, txns)
 		used.discard()

@@ -43,12 +43,22 @@ type Part struct {
 	Events   []byte
 }
 
-// Append adds a part to the entry of the current transaction.
-func Append(ctx context.Context, db pg.DB, p Part) error {
-	_, err := db.Exec(ctx, `
-		INSERT INTO mm.journal (xid, part, peer, position, first_at, last_at, default_at, default_node, versions, events)
-		VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9)`,
-		p.Number, p.Peer, p.Position.String(), p.First.Time(), p.Last.Time(), p.Default.At.Time(), p.Default.Node, p.Versions, p.Events)
+const appendSQL = `
+	INSERT INTO mm.journal (xid, part, peer, position, first_at, last_at, default_at, default_node, versions, events)
+	VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9)`
+
+// Append adds a part to the entry of the current transaction. It bypasses pgx's encoding, which would copy the megabytes.
+func Append(ctx context.Context, conn *pgx.Conn, p Part) error {
+	statement, err := conn.Prepare(ctx, appendSQL, appendSQL)
+	if err != nil {
+		return err
+	}
+	values := [][]byte{
+		fmt.Append(nil, p.Number), fmt.Appendf(nil, "%d", p.Peer), fmt.Append(nil, p.Position), fmt.Append(nil, p.First), fmt.Append(nil, p.Last),
+		fmt.Append(nil, p.Default.At), fmt.Appendf(nil, "%d", p.Default.Node), p.Versions, p.Events,
+	}
+	formats := []int16{7: pgx.BinaryFormatCode, 8: pgx.BinaryFormatCode}
+	_, err = conn.PgConn().ExecPrepared(ctx, statement.Name, values, formats, nil).Close()
 	return err
 }
 

@@ -49,7 +49,11 @@ type record struct {
 }
 
 // Versions collects the exact versions of the rows that a transaction writes.
-type Versions struct{ records []record }
+type Versions struct {
+	records []record
+	order   []radix.Item
+	encoded []byte
+}
 
 // Add records one row's version. Equal rows of a table without a key each have theirs.
 func (v *Versions) Add(id RowID, version conflict.Version) {
@@ -62,17 +66,17 @@ func (v *Versions) Reset() { v.records = v.records[:0] }
 // Len returns how many versions wait to be taken.
 func (v *Versions) Len() int { return len(v.records) }
 
-// Take encodes and forgets what was added. It returns nil for nothing.
+// Take encodes and forgets what was added. It returns nil for nothing, and else bytes that are valid until its next call.
 func (v *Versions) Take() []byte {
 	if len(v.records) == 0 {
 		return nil
 	}
-	order := make([]radix.Item, len(v.records))
+	order := slices.Grow(v.order[:0], len(v.records))[:len(v.records)]
 	for i, r := range v.records {
 		order[i] = radix.Item{Rank: r.id.hash >> 40, Index: i} // three bytes leave few ties
 	}
 	radix.Sort(order, func(a, b int) int { return v.records[a].id.compare(v.records[b].id) })
-	out := append(make([]byte, 0, 1+len(v.records)*recordSize), format)
+	out := append(slices.Grow(v.encoded[:0], 1+len(v.records)*recordSize), format)
 	for _, item := range order {
 		r := &v.records[item.Index]
 		out = binary.BigEndian.AppendUint64(out, r.id.hash)
@@ -81,6 +85,7 @@ func (v *Versions) Take() []byte {
 		out = binary.BigEndian.AppendUint32(out, uint32(r.version.Node))
 	}
 	v.Reset()
+	v.order, v.encoded = order, out
 	return out
 }
 

@@ -4,6 +4,7 @@ package radix
 import (
 	"cmp"
 	"slices"
+	"sync"
 )
 
 // few is the number of items up to which comparing is faster.
@@ -40,13 +41,18 @@ func Sort(items []Item, tie func(a, b int) int) {
 	}
 }
 
+var spares = sync.Pool{New: func() any { return new([]Item) }}
+
 // sortBytewise makes a pass for each byte in which ranks differ, the lowest first.
 func sortBytewise(items []Item) {
 	var differing uint64
 	for _, item := range items {
 		differing |= item.Rank ^ items[0].Rank
 	}
-	from, to := items, make([]Item, len(items))
+	spare := spares.Get().(*[]Item) //nolint:forcetypeassert // it holds nothing else
+	defer spares.Put(spare)
+	*spare = slices.Grow((*spare)[:0], len(items))
+	from, to := items, (*spare)[:len(items)]
 	for shift := 0; shift < 64; shift += 8 {
 		if differing>>shift&0xff == 0 {
 			continue
