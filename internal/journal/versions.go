@@ -2,27 +2,19 @@ package journal
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
 	"sort"
-	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"pgmm/conflict"
 	"pgmm/internal/ident"
-	"pgmm/internal/pg"
 	"pgmm/internal/radix"
 )
 
 // Versions are stored as sorted records, so that a lookup needs no decoding:
 // 8 bytes of the key's SHA-256, the table's OID, the time and the node.
 const recordSize = 8 + 4 + 8 + 4
-
-// cacheBytes bounds the entries that a Cache keeps.
-const cacheBytes = 16 << 20
 
 // RowID names a row within an entry.
 type RowID struct {
@@ -108,97 +100,4 @@ func (r records) appendVersions(versions []conflict.Version, id RowID) []conflic
 		versions = append(versions, r.at(i).version)
 	}
 	return versions
-}
-
-// Lookup asks for the version of one row.
-type Lookup struct {
-	XID XID
-	Row RowID
-	// Versions is the answer, greatest first: several only for equal rows of a
-	// table without a key, and none if the entry has been pruned.
-	Versions []conflict.Version
-}
-
-type cachedPart struct {
-	xid      XID
-	fallback conflict.Version
-	records  records
-}
-
-// Cache answers lookups and remembers small entries. Use a new one after a
-// reconnect, since a server that crashed may hand out an xid again.
-type Cache struct {
-	entries map[XID][]cachedPart
-	bytes   int
-}
-
-// Resolve fills in each lookup. The entry of own, the open transaction, is read afresh.
-func (c *Cache) Resolve(ctx context.Context, db pg.DB, own XID, lookups []*Lookup) error {
-	if c.entries == nil || c.bytes > cacheBytes {
-		c.entries, c.bytes = map[XID][]cachedPart{}, 0
-	}
-	wanted := map[XID][]*Lookup{}
-	for _, l := range lookups {
-		wanted[l.XID] = append(wanted[l.XID], l)
-	}
-	fallbacks := map[XID]conflict.Version{}
-	answer := func(part cachedPart) {
-		fallbacks[part.xid] = part.fallback
-		for _, l := range wanted[part.xid] {
-			l.Versions = part.records.appendVersions(l.Versions, l.Row)
-		}
-	}
-	var missing []uint64
-	for xid := range wanted {
-		parts, cached := c.entries[xid]
-		if !cached {
-			missing = append(missing, uint64(xid))
-		}
-		for _, part := range parts {
-			answer(part)
-		}
-	}
-	if len(missing) > 0 {
-		if err := c.load(ctx, db, own, missing, answer); err != nil {
-			return err
-		}
-	}
-	for _, l := range lookups {
-		if fallback, found := fallbacks[l.XID]; found && len(l.Versions) == 0 {
-			l.Versions = append(l.Versions, fallback)
-		}
-		slices.SortFunc(l.Versions, func(a, b conflict.Version) int { return b.Compare(a) })
-	}
-	return nil
-}
-
-// load passes on one part at a time, as a copy's entry can be larger than memory.
-func (c *Cache) load(ctx context.Context, db pg.DB, own XID, xids []uint64, each func(cachedPart)) error {
-	var part cachedPart
-	var at time.Time
-	var stored []byte
-	loaded, room := map[XID][]cachedPart{}, cacheBytes
-	rows, _ := db.Query(ctx, `
-		SELECT xid, default_at, default_node, versions FROM mm.journal
-		WHERE xid = ANY ($1::xid8[]) AND (part = 0 OR versions IS NOT NULL)`, xids)
-	_, err := pgx.ForEachRow(rows, []any{(*uint64)(&part.xid), &at, &part.fallback.Node, &stored}, func() (err error) {
-		part.fallback.At, part.records = ident.TimestampOf(at), nil
-		if stored != nil {
-			if part.records, err = payload(stored); err != nil {
-				return err
-			}
-		}
-		each(part)
-		if room -= len(stored) + 2*recordSize; room >= 0 && part.xid != own {
-			loaded[part.xid] = append(loaded[part.xid], part)
-		}
-		return nil
-	})
-	if err == nil && room >= 0 {
-		for xid, parts := range loaded {
-			c.entries[xid] = parts
-		}
-		c.bytes += cacheBytes - room
-	}
-	return err
 }
