@@ -125,10 +125,25 @@ func (c *chaosClients) everyOr(wake <-chan struct{}, limit time.Duration, act fu
 // bearable is all that may happen to an application: its connection breaks, it
 // is told to retry, or its server's disk is full.
 func bearable(err error) bool {
+	const diskFull = "53100"
 	code := pg.Code(err)
 	return code == "" && !errors.Is(err, context.DeadlineExceeded) ||
-		strings.HasPrefix(code, "40") || strings.HasPrefix(code, "57P") || strings.Contains(err.Error(), "No space left on device") ||
+		strings.HasPrefix(code, "40") || strings.HasPrefix(code, "57P") ||
+		code == diskFull || strings.Contains(err.Error(), "No space left on device") ||
 		strings.Contains(err.Error(), "could not write init file") // how a new backend reports a full disk
+}
+
+func TestOnlyExpectedErrorsAreBearable(t *testing.T) {
+	t.Parallel()
+	for err, want := range map[*pgconn.PgError]bool{
+		{Code: "53100", Message: `could not extend file "base/16384/17009": wrote only 4096 of 8192 bytes at block 78`}: true,
+		{Code: "53200", Message: "out of memory"}:                false,
+		{Code: "42601", Message: "syntax error at end of input"}: false,
+	} {
+		if got := bearable(err); got != want {
+			t.Errorf("bearable(%v) = %t, want %t", err, got, want)
+		}
+	}
 }
 
 // book makes one transaction. A passing node may be closed, or lack the tables.
