@@ -1,9 +1,11 @@
 package test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -22,7 +24,12 @@ func TestDevClusterRunsStopsAndResumes(t *testing.T) {
 	testpg.Must(t, err)
 	t.Cleanup(func() { testpg.Must(t, os.RemoveAll(dir)) })
 
-	dev := func(use func(first, second pg.DB), flags ...string) {
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup, which mmctl would inherit
+		heard := make(chan os.Signal, 1)
+		signal.Notify(heard, syscall.SIGHUP)
+		defer signal.Stop(heard)
+	}
+	dev := func(end syscall.Signal, use func(first, second pg.DB), flags ...string) {
 		t.Helper()
 		output := filepath.Join(t.TempDir(), "output")
 		child, err := proc.Start(exec.CommandContext(t.Context(), mmctl, append([]string{"dev", "--json", "--dir", dir}, flags...)...), output, syscall.SIGTERM)
@@ -42,7 +49,7 @@ func TestDevClusterRunsStopsAndResumes(t *testing.T) {
 		first := testpg.Connect(t, printed.Nodes[0].DSN)
 		use(first, testpg.Connect(t, printed.Nodes[1].DSN))
 
-		if !child.End(syscall.SIGINT, testpg.Patience) || child.Wait() != nil {
+		if !child.End(end, testpg.Patience) || child.Wait() != nil {
 			t.Fatalf("mmctl dev did not stop cleanly:\n%s", proc.Tail(output, 10))
 		}
 		if first.Ping(t.Context()) == nil {
@@ -56,11 +63,11 @@ func TestDevClusterRunsStopsAndResumes(t *testing.T) {
 			return db.QueryRow(t.Context(), "SELECT count(*) FROM notes").Scan(&got) == nil && got == count
 		})
 	}
-	dev(func(first, second pg.DB) {
+	dev(syscall.SIGINT, func(first, second pg.DB) {
 		testpg.Exec(t, first, "CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)")
 		awaitNotes(second, 1)
 	}, "--nodes", "2", "--one-server")
-	dev(func(first, second pg.DB) {
+	dev(syscall.SIGHUP, func(first, second pg.DB) {
 		testpg.Exec(t, second, "INSERT INTO notes VALUES (2)")
 		awaitNotes(first, 2)
 	})
@@ -68,9 +75,12 @@ func TestDevClusterRunsStopsAndResumes(t *testing.T) {
 	for want, flags := range map[string][]string{
 		"another shape": {"--dir", dir, "--nodes", "3"},
 		"is not empty":  {"--dir", filepath.Join(dir, "1-a")},
+		"holds no":      {"--dir", filepath.Join(dir, "1-a") + "/missing/.."},
 		"from 1 to":     {"--nodes", "0"},
 	} {
-		out, err := exec.CommandContext(t.Context(), mmctl, append([]string{"dev"}, flags...)...).CombinedOutput()
+		ctx, cancel := context.WithTimeout(t.Context(), testpg.Patience)
+		defer cancel()
+		out, err := exec.CommandContext(ctx, mmctl, append([]string{"dev"}, flags...)...).CombinedOutput()
 		if err == nil || !strings.Contains(string(out), want) {
 			t.Errorf("mmctl dev %q: %v, and no %q in:\n%s", flags, err, want, out)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"pgmm/internal/command"
 	"pgmm/internal/devcluster"
+	"pgmm/internal/proc"
 	"pgmm/internal/terminal"
 )
 
@@ -43,12 +44,14 @@ the password.`,
 			if options.Programs, err = devcluster.OwnPrograms(); err != nil {
 				return err
 			}
-			trial, err := devcluster.StartTrial(cmd.Context(), options)
+			ctx, release := proc.UntilHangup(cmd.Context())
+			defer release()
+			trial, err := devcluster.StartTrial(ctx, options)
 			if err != nil {
 				return err
 			}
 			a.showTrial(trial)
-			<-cmd.Context().Done()
+			<-ctx.Done()
 			a.errOut.Linef("Stopping.")
 			return errors.Join(a.out.Err(), trial.Close())
 		},

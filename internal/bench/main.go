@@ -19,6 +19,7 @@ import (
 
 	"pgmm/internal/devcluster"
 	"pgmm/internal/localpg"
+	"pgmm/internal/proc"
 )
 
 type options struct {
@@ -43,7 +44,9 @@ func main() {
 	flag.BoolVar(&o.list, "list", false, "list the workloads")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, release := proc.UntilHangup(ctx)
 	err := run(ctx, o)
+	release()
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)

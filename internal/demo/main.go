@@ -13,13 +13,16 @@ import (
 	"syscall"
 
 	"pgmm/internal/devcluster"
+	"pgmm/internal/proc"
 )
 
 func main() {
 	bin := flag.String("bin", "bin", "the folder that holds mmnode and mmctl")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, release := proc.UntilHangup(ctx)
 	err := run(ctx, *bin)
+	release()
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)

@@ -85,11 +85,17 @@ type NodeOptions struct {
 	Env      []string // added to mmnode's environment
 }
 
+func defaultName(index int) string { return string(rune('a' + index)) }
+
+// nodeDir is numbered, since a node that replaces another may take its name.
+func (c *Cluster) nodeDir(index int, name string) string {
+	return filepath.Join(c.Dir, fmt.Sprintf("%d-%s", index+1, name))
+}
+
 // AddNode starts a server with an empty database. Its mmnode is not started yet.
 func (c *Cluster) AddNode(ctx context.Context, options NodeOptions) (*Node, error) {
-	name := cmp.Or(options.Name, string(rune('a'+len(c.Nodes))))
-	// Numbered, since a node that replaces another may take its name.
-	dir := filepath.Join(c.Dir, fmt.Sprintf("%d-%s", len(c.Nodes)+1, name))
+	name := cmp.Or(options.Name, defaultName(len(c.Nodes)))
+	dir := c.nodeDir(len(c.Nodes), name)
 	if err := os.MkdirAll(dir, 0o711); err != nil {
 		return nil, err
 	}

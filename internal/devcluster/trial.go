@@ -22,6 +22,7 @@ const (
 	defaultNodes  = 3
 	layoutFile    = "dev.json"
 	layoutVersion = 1
+	otherDir      = "give --dir a new or empty folder"
 )
 
 // TrialOptions are the flags of mmctl dev.
@@ -53,7 +54,12 @@ type ports struct {
 }
 
 // StartTrial finds or gets PostgreSQL, and returns once every node takes writes.
-func StartTrial(ctx context.Context, options TrialOptions) (*Trial, error) {
+func StartTrial(ctx context.Context, options TrialOptions) (_ *Trial, err error) {
+	if options.Dir != "" { // once, as behind a symbolic link ".." would else name two folders
+		if options.Dir, err = filepath.Abs(options.Dir); err != nil {
+			return nil, err
+		}
+	}
 	plan, resumed, err := planLayout(options)
 	if err != nil {
 		return nil, err
@@ -61,8 +67,8 @@ func StartTrial(ctx context.Context, options TrialOptions) (*Trial, error) {
 	var install localpg.Install
 	if resumed {
 		install, err = localpg.At(ctx, plan.Bin)
-	} else {
-		install, err = localpg.FindOrGet(ctx, options.Progress)
+	} else if install, err = localpg.FindOrGet(ctx, options.Progress); err == nil && !isUnused(options.Dir) {
+		err = &problem.Problem{What: options.Dir + " was filled while PostgreSQL was looked for", Fix: otherDir}
 	}
 	if err != nil {
 		return nil, err
@@ -84,21 +90,24 @@ func StartTrial(ctx context.Context, options TrialOptions) (*Trial, error) {
 	if resumed {
 		return nil, errors.Join(err, trial.Stop())
 	}
-	return nil, errors.Join(err, trial.discard())
+	return nil, errors.Join(err, trial.discard(len(plan.Nodes)))
+}
+
+func isUnused(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return dir == "" || errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0
 }
 
 func planLayout(options TrialOptions) (plan layout, resumed bool, err error) {
 	if options.Nodes < 0 || options.Nodes > MaxNodes {
 		return plan, false, fmt.Errorf("a trial cluster has 1 to %d nodes, not %d", MaxNodes, options.Nodes)
 	}
-	entries, err := os.ReadDir(options.Dir)
-	if options.Dir == "" || errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 {
+	if isUnused(options.Dir) {
 		return layout{Version: layoutVersion, OneServer: options.OneServer, Nodes: make([]ports, cmp.Or(options.Nodes, defaultNodes))}, false, nil
 	}
-	if err != nil {
+	if _, err := os.ReadDir(options.Dir); err != nil {
 		return plan, false, err
 	}
-	const otherDir = "give --dir a new or empty folder"
 	text, err := os.ReadFile(filepath.Join(options.Dir, layoutFile))
 	switch {
 	case err != nil || json.Unmarshal(text, &plan) != nil || len(plan.Nodes) == 0:
@@ -150,15 +159,15 @@ func (t *Trial) resume(ctx context.Context) error {
 	return nil
 }
 
-// discard undoes a first start, which found its folder new or empty.
-func (t *Trial) discard() error {
+// discard undoes a first start, and leaves whatever else has come into its folder.
+func (t *Trial) discard(nodes int) error {
 	if t.temporary {
 		return t.Remove()
 	}
 	t.Abort()
-	entries, err := os.ReadDir(t.Dir)
-	for _, entry := range entries {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(t.Dir, entry.Name())))
+	err := errors.Join(os.Remove(t.SecretFile()), os.RemoveAll(filepath.Join(t.Dir, layoutFile)))
+	for i := range nodes {
+		err = errors.Join(err, os.RemoveAll(t.nodeDir(i, defaultName(i))))
 	}
 	return err
 }

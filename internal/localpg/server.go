@@ -144,6 +144,7 @@ func (s *Server) configure() error {
 	}
 	maps.Copy(settings, s.options.Settings)
 	var text strings.Builder
+	text.WriteString("# pgmm writes this file at each start. Use ALTER SYSTEM to change a setting.\n")
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		fmt.Fprintf(&text, "%s = %s\n", name, pg.Literal(settings[name]))
 	}
