@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"pgmm/internal/pg"
 )
@@ -23,6 +24,12 @@ func percentile(values []float64, p int) float64 {
 // duration scales a time, but to no less than a second.
 func (t trial) duration(d time.Duration) time.Duration {
 	return max(time.Second, time.Duration(float64(d)*t.size).Round(time.Second))
+}
+
+// nap can be shorter than time.Sleep, which takes a millisecond in an idle process.
+func nap(d time.Duration) {
+	timeout := unix.NsecToTimeval(d.Nanoseconds())
+	_, _ = unix.Select(0, nil, nil, nil, &timeout) // a signal only shortens it
 }
 
 // latency runs from a commit's return on the source to the end of the first query that sees it on the target.
@@ -46,7 +53,7 @@ func latency(ctx context.Context, t trial) (figures, error) {
 		both.Go(func() error {
 			// A plan made for the empty table would scan it.
 			err := r.exec(ctx, 1, "SET enable_seqscan = off")
-			for last := 0; err == nil && len(seen) < count; time.Sleep(pollInterval) {
+			for last := 0; err == nil && len(seen) < count; nap(pollInterval) {
 				err = r.conns[1].QueryRow(ctx, "SELECT coalesce(max(id), 0) FROM items").Scan(&last)
 				for now := time.Now(); len(seen) < last; {
 					seen = append(seen, now)

@@ -46,7 +46,6 @@ func (t trial) scaled(count int) int { return max(1, int(float64(count)*t.size))
 var serverSettings = pg.Settings{
 	"shared_buffers":              "1GB",
 	"maintenance_work_mem":        "256MB",
-	"logical_decoding_work_mem":   "512MB",
 	"max_wal_size":                "16GB",
 	"checkpoint_timeout":          "1h",
 	"max_locks_per_transaction":   "256",
@@ -134,6 +133,10 @@ func (r *rig) addNode(ctx context.Context) error {
 	settings := maps.Clone(serverSettings)
 	if r.kind != pgmm && (r.kind != pglogical || !r.conflicts) {
 		settings["track_commit_timestamp"] = "off"
+	}
+	// The others take a large transaction in pieces, which lets built-in apply it meanwhile.
+	if r.kind != pgmm && r.install.Major < 16 {
+		settings["logical_decoding_work_mem"] = "512MB"
 	}
 	if r.kind == pglogical {
 		settings["shared_preload_libraries"] = "pglogical"
