@@ -62,18 +62,41 @@ func (tx *Tx) truncateBag(ctx context.Context, t *table, version conflict.Versio
 // eachRemovalAfter passes on, as a pile's literal, each row that was deleted after a time, here or elsewhere.
 func (tx *Tx) eachRemovalAfter(ctx context.Context, t *table, at ident.Timestamp, each func(literal string)) error {
 	var text []byte
-	positions := t.positions()
 	rows, _ := tx.conn.Query(ctx, `
 		SELECT DISTINCT key FROM mm.tombstones WHERE rel = $1 AND hash = $2 AND coalesce(committed_at, pg_xact_commit_timestamp(xmin)) > $3`,
 		t.OID, hashOfBagDelete, at.Time())
 	_, err := pgx.ForEachRow(rows, []any{&text}, func() error {
-		if whole, err := change.ParseLiteral(text, positions, len(positions)); err == nil {
-			row := change.Row(mapped(t.Columns, func(c catalog.Column) []byte { return whole[c.Position] }))
+		if row := t.parseRemoval(text); row != nil {
 			each(string(row.AppendLiteral(nil, t.Key)))
 		}
 		return nil
 	})
 	return err
+}
+
+// parseRemoval reads a deleted row, which may lack the columns added since. It returns
+// nil for one of any other shape: a fence lies behind that, so nothing can race with it.
+func (t *table) parseRemoval(text []byte) change.Row {
+	positions := t.positions()
+	for width := len(positions); width > 0; width-- {
+		whole, err := change.ParseLiteral(text, positions[:width], width)
+		if err != nil {
+			continue
+		}
+		row := make(change.Row, len(t.Columns))
+		for i, column := range t.Columns {
+			switch {
+			case column.Position < width:
+				row[i] = whole[column.Position]
+			case !column.Added:
+				return nil
+			case column.Missing != nil:
+				row[i] = append([]byte{}, *column.Missing...)
+			}
+		}
+		return row
+	}
+	return nil
 }
 
 // doubtMisses notes the rows of expired misses to which another node may have given a racing delete: one

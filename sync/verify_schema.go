@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,12 +17,8 @@ import (
 	"pgmm/internal/problem"
 )
 
-var (
-	//go:embed sql/verify_objects.sql
-	verifyObjectsSQL string
-	//go:embed sql/verify_orphans.sql
-	verifyOrphansSQL string
-)
+//go:embed sql/verify_objects.sql
+var verifyObjectsSQL string
 
 // schemaObject is one row of verify_objects.sql, but for its definition.
 type schemaObject struct {
@@ -124,53 +119,4 @@ func obstacleTo(table ident.Table, objects []objectDifference) *problem.Problem 
 		}
 	}
 	return nil
-}
-
-// findOrphans reads the local node only, as orphans are the same wherever rows are.
-// A child may arrive before its parent, so an orphan must outlast waits for the links.
-func (c *comparer) findOrphans(ctx context.Context, tables []comparand, found func(admin.Orphans) error) error {
-	names := make([]string, len(tables))
-	for i, table := range tables {
-		names[i] = table.name.SQL()
-	}
-	type foreignKey struct{ Table, Name, References, Query string }
-	rows, _ := c.conns[0].Query(ctx, verifyOrphansSQL, names)
-	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[foreignKey])
-	if err != nil {
-		return err
-	}
-	for _, key := range keys {
-		orphans, err := c.lastingOrphans(ctx, key.Query, key.Table, key.References)
-		if len(orphans) > 0 && err == nil {
-			err = found(admin.Orphans{
-				Table: key.Table, Constraint: key.Name, References: key.References,
-				Keys: orphans[:min(len(orphans), listedRows)], More: len(orphans) > listedRows,
-			})
-		}
-		if err != nil && !changedByDDL(err) {
-			return fmt.Errorf("foreign key %s of %s: %w", key.Name, key.Table, err)
-		}
-	}
-	return nil
-}
-
-// lastingOrphans finds none where the query would run one owner's code with another's rights.
-func (c *comparer) lastingOrphans(ctx context.Context, query string, tables ...string) (orphans []string, err error) {
-	for reading := 1; ; reading++ {
-		var args arguments
-		again := fmt.Sprintf(`SELECT key FROM (%s) o(key) WHERE %t OR key = ANY (%s) ORDER BY key LIMIT %d`, query, reading == 1, args.add(orphans...), countedRows)
-		var key string
-		orphans = nil
-		err := readTables(ctx, c.conns[0], tables, "LOCK TABLE "+strings.Join(tables, ", "), func(read snapshot) error {
-			return read.each(ctx, again, args, []any{&key}, func() error { orphans = append(orphans, key); return nil })
-		})
-		if errors.Is(err, errNoPlanner) {
-			return nil, nil
-		} else if err != nil || len(orphans) == 0 || reading == steadyReadings {
-			return orphans, err
-		}
-		if err := c.Settle(ctx); err != nil {
-			return nil, err
-		}
-	}
 }

@@ -121,6 +121,19 @@ func TestDDLWithoutAFenceWhileALinkIsPaused(t *testing.T) {
 		c.WantRows(t, "TABLE t", "1|0|f")
 	})
 
+	t.Run("a delete that races with a truncation is counted again in the new shape", func(t *testing.T) {
+		a.Exec(t, "CREATE TABLE bag (v int); INSERT INTO bag VALUES (1)")
+		c.Wait(t)
+		b.Pause(t)
+		a.Exec(t, "TRUNCATE bag; INSERT INTO bag VALUES (1)")
+		b.Exec(t, "DELETE FROM bag")
+		b.Exec(t, "ALTER TABLE bag ADD c int DEFAULT 7, ADD d text")
+		a.AwaitRows(t, "SELECT count(*) FROM bag", "0")
+		b.Resume(t)
+		c.Wait(t)
+		b.AwaitRows(t, "SELECT count(*) FROM bag", "0")
+	})
+
 	t.Run("a local rewrite that beats a change is found out", func(t *testing.T) {
 		a.Pause(t)
 		b.Exec(t, "UPDATE t SET n = 1")

@@ -115,6 +115,32 @@ func TestAnOrdinaryRoleGetsNothingFromPgmm(t *testing.T) {
 		c.WantRows(t, `SELECT count(*) FROM pg_trigger WHERE tgrelid = 'own.t'::regclass AND tgenabled = 'D'`, "0")
 	})
 
+	t.Run("its casts and functions do not read a peer's rows", func(t *testing.T) {
+		a.Exec(t, `GRANT CREATE ON SCHEMA public TO tenant`)
+		testpg.Exec(t, tenant, `
+			CREATE TABLE own.resent (id int PRIMARY KEY); INSERT INTO own.resent VALUES (1);
+			CREATE FUNCTION own.parse(text) RETURNS own.resent LANGUAGE plpgsql AS 'DECLARE r own.resent; BEGIN r.id := 2; RETURN r; END';
+			CREATE CAST (text AS own.resent) WITH FUNCTION own.parse(text);
+			CREATE FUNCTION public.array_to_string(text[], text, text) RETURNS text RETURN '3,0'`)
+		testpg.Exec(t, tenant, `ALTER TABLE own.resent ADD luck float DEFAULT random()`)
+		c.Wait(t)
+		c.WantRows(t, `SELECT id FROM own.resent`, "1")
+	})
+
+	t.Run("verify does not run the cast of its foreign key", func(t *testing.T) {
+		a.Exec(t, `INSERT INTO secrets VALUES (1); GRANT REFERENCES ON secrets TO tenant`)
+		testpg.Exec(t, tenant, `
+			CREATE TYPE own.one AS ENUM ('one');
+			CREATE FUNCTION own.number(own.one) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+				IF current_user = 'pgmm' AND current_setting('transaction_read_only')::boolean THEN RAISE 'it ran as pgmm'; END IF;
+				RETURN 1;
+			END $$;
+			CREATE CAST (own.one AS int) WITH FUNCTION own.number(own.one) AS IMPLICIT;
+			CREATE TABLE own.child (id int PRIMARY KEY, secret own.one REFERENCES public.secrets)`)
+		testpg.Exec(t, tenant, `INSERT INTO own.child VALUES (1, 'one')`)
+		a.Ctl(t, "verify", "own.child")
+	})
+
 	t.Run("autovacuum does not fence for it", func(t *testing.T) {
 		testpg.Exec(t, tenant, `
 			CREATE TABLE own.analyzed (id int PRIMARY KEY);

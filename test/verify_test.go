@@ -332,3 +332,11 @@ func TestVerifyComparesCountersByValue(t *testing.T) {
 	wantText(t, a.Ctl(t, "repair", "--from", "a", "--yes"), "Mended 1 row")
 	c.WantRows(t, "SELECT n::text FROM t", "0")
 }
+
+func TestVerifyFindsKeysThatAUsersCastWouldMisread(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `
+		CREATE CAST (text AS bytea) WITHOUT FUNCTION; CREATE TABLE t (id bytea PRIMARY KEY, n int); INSERT INTO t VALUES ('\x01', 0)`})
+	behindTheBack(t, c.Nodes[1], "UPDATE t SET n = 1")
+	wantText(t, c.Nodes[0].CtlFails(t, "verify"), "public.t differs in 1 row")
+}

@@ -53,3 +53,13 @@ CREATE TABLE sums (id int, n int NOT NULL) PARTITION BY RANGE (abs(n));
 CREATE TABLE sums_low PARTITION OF sums (PRIMARY KEY (id)) FOR VALUES FROM (0) TO (100)
 -- refused: column n is in the partition key of public.sums
 SELECT mm_private.set_counters('sums', '{n}', false)
+-- additive: texts that will be converted
+CREATE TABLE notes (id int PRIMARY KEY, due text, body text, doc json); INSERT INTO notes VALUES (1, 'now', 'a', '"x"'), (2, NULL, '', NULL)
+-- fenced: a text that says now
+ALTER TABLE notes ALTER due TYPE timestamptz USING due::timestamptz
+-- fenced: a cast that differs each time
+CREATE TYPE sealed AS (salt uuid, body text);
+CREATE FUNCTION seal(text) RETURNS sealed RETURN ROW(gen_random_uuid(), $1)::sealed; CREATE CAST (text AS sealed) WITH FUNCTION seal(text);
+ALTER TABLE notes ALTER body TYPE sealed USING body::sealed
+-- rows: 1|a|"x" / 2||NULL
+SELECT id, (body).body, doc::text FROM notes ORDER BY id
