@@ -186,6 +186,19 @@ func TestAMissThatExpiresBeforeAnEqualRowComesLeavesADoubt(t *testing.T) {
 	testpg.WantRows(t, r.nodes[1].app, `SELECT row_text FROM mm.doubts`, "(1)")
 }
 
+func TestARowWithoutAKeyKeepsItsVersionWhenColumnsAreAdded(t *testing.T) {
+	r := newRig(t, 3, `CREATE TABLE bag (v int)`)
+	r.exec(0, `INSERT INTO bag VALUES (0)`) // while this is written, the other two gather in one batch
+	r.exec(0, `INSERT INTO bag VALUES (1)`)
+	r.exec(1, `TRUNCATE bag`)
+	r.exec(0, `INSERT INTO bag VALUES (2)`)
+	r.deliver(0, 2)
+	r.exec(2, `SET LOCAL mm.local_ddl = on; ALTER TABLE bag ADD a int, ADD z int DEFAULT 7;
+		INSERT INTO mm.added_columns VALUES ('bag'::regclass, 2, NULL), ('bag'::regclass, 3, '7')`)
+	r.deliver(1, 2)
+	testpg.WantRows(t, r.nodes[2].app, `TABLE bag`, "2|NULL|7")
+}
+
 func TestARowThatIsTruncatedAwayClashesWithNone(t *testing.T) {
 	r := newRig(t, 2, `CREATE TABLE t (id int PRIMARY KEY, u text UNIQUE)`)
 	r.exec(0, `INSERT INTO t VALUES (1, 'a'); TRUNCATE t; INSERT INTO t VALUES (1, 'b')`)

@@ -100,6 +100,8 @@ func assignments(t *table, p *params, keys []*keyed, before func(*keyed) change.
 		switch {
 		case adding && column.Counter:
 			sets = append(sets, fmt.Sprintf("%s = t.%s::pg_catalog.numeric + %s", name, name, p.typed(t.Table, rows, c, "pg_catalog.numeric")))
+		case !differs[c] && column.Feeds && !column.IdentityAlways: // the author may have done so, to have a column computed anew
+			sets = append(sets, name+" = t."+name)
 		case !differs[c]:
 		case keepsLong[c] || !column.BuiltIn():
 			sets = append(sets, name+" = "+whereChanged(&column, p, olds, rows, c))

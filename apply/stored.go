@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -86,8 +87,8 @@ func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twi
 		if exact && (s.stamp.At != 0 || xid != r.own) {
 			continue
 		}
-		key = s.row.AppendLiteral(key[:0], t.Key)
-		lookups, asked = append(lookups, &journal.Lookup{XID: xid, Row: journal.IDOf(t.OID, key)}), append(asked, s)
+		lookup := &journal.Lookup{XID: xid, Row: rowID(t, s.row, &key), Earlier: earlierIDs(t, s.row, &key)}
+		lookups, asked = append(lookups, lookup), append(asked, s)
 	}
 	if err := r.cache.Resolve(ctx, r.conn, r.own, lookups); err != nil {
 		return fmt.Errorf("read versions from the journal: %w", err)
@@ -103,6 +104,18 @@ func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twi
 		}
 	}
 	return nil
+}
+
+// earlierIDs returns what named a row without a key before each added column.
+func earlierIDs(t *catalog.Table, row change.Row, scratch *[]byte) (ids []journal.RowID) {
+	if t.KeyKind != catalog.NoKey {
+		return nil
+	}
+	for last := len(t.Columns) - 1; last >= 0 && t.Columns[last].Added; last-- {
+		*scratch = row.AppendLiteral((*scratch)[:0], slices.DeleteFunc(slices.Clone(t.Key), func(c int) bool { return c >= last }))
+		ids = append(ids, journal.IDOf(t.OID, *scratch))
+	}
+	return ids
 }
 
 // Pages is a range of a table's pages. A To of 0 is the table's end.

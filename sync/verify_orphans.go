@@ -17,11 +17,7 @@ import (
 //go:embed sql/verify_orphans.sql
 var verifyOrphansSQL string
 
-type foreignKey struct {
-	Table, Name, References, Query string
-	// Planner is the only role that may run Query, or 0 if any may.
-	Planner uint32
-}
+type foreignKey struct{ Table, Name, References, Query string }
 
 func readForeignKeys(ctx context.Context, db pg.DB, tables ...string) ([]foreignKey, error) {
 	rows, _ := db.Query(ctx, verifyOrphansSQL, pgx.QueryExecModeExec, tables)
@@ -31,7 +27,7 @@ func readForeignKeys(ctx context.Context, db pg.DB, tables ...string) ([]foreign
 // admit looks at the key again, now that its columns cannot change their types.
 func (k foreignKey) admit(ctx context.Context, read snapshot) error {
 	now, err := readForeignKeys(ctx, read.tx, k.Table)
-	if err == nil && (!slices.Contains(now, k) || k.Planner != 0 && k.Planner != read.planner) {
+	if err == nil && !slices.Contains(now, k) {
 		return errNoPlanner
 	}
 	return err

@@ -128,7 +128,6 @@ func TestAnOrdinaryRoleGetsNothingFromPgmm(t *testing.T) {
 	})
 
 	t.Run("verify does not run the cast of its foreign key", func(t *testing.T) {
-		a.Exec(t, `INSERT INTO secrets VALUES (1); GRANT REFERENCES ON secrets TO tenant`)
 		testpg.Exec(t, tenant, `
 			CREATE TYPE own.one AS ENUM ('one');
 			CREATE FUNCTION own.number(own.one) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
@@ -136,7 +135,7 @@ func TestAnOrdinaryRoleGetsNothingFromPgmm(t *testing.T) {
 				RETURN 1;
 			END $$;
 			CREATE CAST (own.one AS int) WITH FUNCTION own.number(own.one) AS IMPLICIT;
-			CREATE TABLE own.child (id int PRIMARY KEY, secret own.one REFERENCES public.secrets)`)
+			CREATE TABLE own.child (id int PRIMARY KEY, parent own.one REFERENCES own.resent)`)
 		testpg.Exec(t, tenant, `INSERT INTO own.child VALUES (1, 'one')`)
 		a.Ctl(t, "verify", "own.child")
 	})

@@ -33,6 +33,14 @@ const tenantSchema = `
 	CREATE UNIQUE INDEX ON total (n);
 	CREATE FUNCTION defaulted(list checked[] DEFAULT '{1}') RETURNS int LANGUAGE sql RETURN 1;
 	CREATE POLICY listed ON parent USING (list <> '{2}');
+	CREATE FUNCTION gap(a float8, b float8) RETURNS float8 IMMUTABLE RETURN a - b + noted('range');
+	CREATE TYPE span AS RANGE (subtype = float8, subtype_diff = gap);
+	CREATE TABLE spans (low float8, high float8); CREATE INDEX ON spans USING gist (span(low, high));
+	CREATE TYPE mood AS ENUM ('sad');
+	CREATE TABLE moods (id int PRIMARY KEY, m mood, word text GENERATED ALWAYS AS (m) STORED UNIQUE);
+	CREATE TABLE folded (id int PRIMARY KEY, g bool GENERATED ALWAYS AS (length('sad'::mood::text) = 0 AND false) STORED);
+	CREATE FUNCTION spell(m mood) RETURNS text IMMUTABLE RETURN left('sad', 3 + noted('cast'));
+	CREATE CAST (mood AS text) WITH FUNCTION spell AS ASSIGNMENT;
 	INSERT INTO parent (n) VALUES (1), (2); INSERT INTO child VALUES (1, 1); INSERT INTO bag VALUES (1); INSERT INTO parted VALUES (1, 1)`
 
 var tenantRan = regexp.MustCompile(`(?m)^.* code in [a-z ]+ ran as (\w+)\n(.*(CONTEXT|STATEMENT):.*\n(\t.*\n)*)*`)
@@ -89,6 +97,17 @@ func TestAnOwnersCodeKeepsItsOwnersRights(t *testing.T) {
 		c.WantRows(t, `SELECT has_schema_privilege('tenant', 'shop', 'CREATE'), count(*) FROM pg_class
 			WHERE relnamespace = 'shop'::regnamespace AND relowner <> 'tenant'::regrole`, "f|0")
 		b.WantRows(t, `SELECT n FROM shop.total`, "0")
+	})
+	step("a range in an index", func(t *testing.T) {
+		testpg.Must(t, asTenant(t, a, `INSERT INTO spans SELECT i, i + 1 FROM generate_series(1, 300) i`))
+	})
+	step("a clash on a generated column", func(t *testing.T) {
+		b.Pause(t)
+		testpg.Must(t, asTenant(t, a, `INSERT INTO moods VALUES (1, 'sad')`))
+		a.Pause(t)
+		testpg.Must(t, asTenant(t, b, `INSERT INTO moods VALUES (2, 'sad')`))
+		a.Resume(t)
+		b.Resume(t)
 	})
 	step("DDL", func(t *testing.T) {
 		a.Exec(t, `GRANT CREATE ON SCHEMA shop TO tenant`)

@@ -38,6 +38,16 @@ func TestWhatIsSetAsideIsNeitherLostNorDoubled(t *testing.T) {
 		c.WantRows(t, "SELECT count(*) FROM bag UNION ALL SELECT count(*) FROM t", "1", "2")
 	})
 
+	t.Run("by DDL that sends the node's rows", func(t *testing.T) {
+		id := setAside(t, b, a, "INSERT INTO bag VALUES (0); UPDATE t SET n = 9 WHERE id = 2")
+		conn := b.Connect(t)
+		_, err := conn.Exec(t.Context(), "ALTER TABLE t ALTER n TYPE int USING n + 0")
+		ddlWantError(t, err, "0A000", "set aside here")
+		testpg.Exec(t, conn, "ALTER TABLE sums ALTER n TYPE int USING n + 0")
+		b.Ctl(t, "skip", "retry", id)
+		c.WantRows(t, "SELECT n FROM t WHERE id = 2", "9")
+	})
+
 	t.Run("by DDL, without a word", func(t *testing.T) {
 		id := setAside(t, b, a, "INSERT INTO bag VALUES (2); UPDATE t SET n = 1 WHERE id = 1")
 		a.Exec(t, "ALTER TABLE t ALTER n TYPE bigint")

@@ -71,6 +71,8 @@ type Column struct {
 	Expression     string // of a generated column
 	IdentityAlways bool
 	Counter        bool
+	// Feeds means that a generated column is computed from it.
+	Feeds bool
 	// Constrained means that one of the Constraints may depend on it.
 	Constrained bool
 	// Added means that replicated DDL added it. Missing is what the rows got

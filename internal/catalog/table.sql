@@ -36,6 +36,9 @@ WITH target AS (
         'Counter', a.attname = ANY (target.counters),
         'Added', EXISTS (SELECT FROM mm.added_columns WHERE (rel, attnum) = (a.attrelid, a.attnum)),
         'Missing', (SELECT value FROM mm.added_columns WHERE (rel, attnum) = (a.attrelid, a.attnum)),
+        'Feeds', EXISTS (
+            SELECT FROM pg_attribute g JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (g.attrelid, g.attnum)
+            WHERE g.attrelid = a.attrelid AND g.attgenerated <> '' AND d.adbin::text LIKE format('%%:varattno %s %%', a.attnum)),
         'Constrained', EXISTS (
             SELECT FROM constraints i
             WHERE a.attnum = ANY (i.indkey)

@@ -24,6 +24,8 @@ const (
 type Lookup struct {
 	XID XID
 	Row RowID
+	// Earlier are the ids that the row had in its table's earlier shapes.
+	Earlier []RowID
 	// Versions is the answer, greatest first: several only for equal rows of a
 	// table without a key, and none if the entry has been pruned.
 	Versions []conflict.Version
@@ -55,6 +57,9 @@ func (c *Cache) Resolve(ctx context.Context, db pg.DB, own XID, lookups []*Looku
 		fallbacks[part.xid] = part.fallback
 		for _, l := range wanted[part.xid] {
 			l.Versions = part.records.appendVersions(l.Versions, l.Row)
+			for _, id := range l.Earlier {
+				l.Versions = part.records.appendVersions(l.Versions, id)
+			}
 		}
 	}
 	var missing []uint64

@@ -1,11 +1,10 @@
 -- For each foreign key of the given tables, or of their partitioned parents, a
--- query for its values that refer to no row. It compares as the key itself does. If that
--- takes a cast which an ordinary role could define, it comes with the one role that may run it.
+-- query for its values that refer to no row. It compares as the key itself does. It leaves
+-- out a key that takes a cast which an ordinary role could define: we would run that for each row.
 SELECT k.conrelid::regclass::text, k.conname, k.confrelid::regclass::text,
        format('SELECT DISTINCT ROW(%s)::text COLLATE "C" FROM %s %s c WHERE num_nulls(%1$s) = 0 AND NOT EXISTS (SELECT FROM %4$s %s p WHERE %s)',
            pair.columns, CASE WHEN child.relkind <> 'p' THEN 'ONLY' END, k.conrelid::regclass,
-           CASE WHEN parent.relkind <> 'p' THEN 'ONLY' END, k.confrelid::regclass, pair.equal),
-       CASE WHEN pair.converted THEN child.relowner ELSE 0 END
+           CASE WHEN parent.relkind <> 'p' THEN 'ONLY' END, k.confrelid::regclass, pair.equal)
 FROM pg_constraint k
 JOIN pg_class child ON child.oid = k.conrelid
 JOIN pg_class parent ON parent.oid = k.confrelid,
@@ -22,7 +21,7 @@ LATERAL (
     JOIN pg_attribute p ON (p.attrelid, p.attnum) = (k.confrelid, u.parent)
     JOIN pg_operator o ON o.oid = u.operator
 ) pair(columns, equal, plain, converted)
-WHERE k.contype = 'f' AND k.conparentid = 0 AND pair.plain AND k.conrelid IN (
+WHERE k.contype = 'f' AND k.conparentid = 0 AND pair.plain AND NOT pair.converted AND k.conrelid IN (
     SELECT to_regclass(name) FROM unnest($1::text[]) name
     UNION SELECT a.relid FROM unnest($1::text[]) name, pg_partition_ancestors(to_regclass(name)) a)
 ORDER BY 1, 2

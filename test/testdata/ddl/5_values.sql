@@ -63,3 +63,16 @@ CREATE FUNCTION seal(text) RETURNS sealed RETURN ROW(gen_random_uuid(), $1)::sea
 ALTER TABLE notes ALTER body TYPE sealed USING body::sealed
 -- rows: 1|a|"x" / 2||NULL
 SELECT id, (body).body, doc::text FROM notes ORDER BY id
+-- fenced: a check that a row breaks
+ALTER TABLE notes ADD CONSTRAINT high CHECK (id > 1) NOT VALID
+-- refused: one breaks the constraint high
+ALTER TABLE notes ADD token uuid DEFAULT gen_random_uuid()
+-- fenced: the same once no row does
+DELETE FROM notes WHERE id = 1; ALTER TABLE notes ADD token uuid DEFAULT gen_random_uuid()
+-- additive: a column that a function computes
+CREATE FUNCTION tidy(text) RETURNS text IMMUTABLE RETURN lower($1);
+CREATE TABLE labels (id int PRIMARY KEY, name text, tidied text GENERATED ALWAYS AS (tidy(name)) STORED); INSERT INTO labels VALUES (1, ' A ')
+-- fenced: the function is replaced, and the column computed anew
+CREATE OR REPLACE FUNCTION tidy(text) RETURNS text IMMUTABLE RETURN lower(trim($1)); UPDATE labels SET name = name
+-- rows: a
+SELECT tidied FROM labels
