@@ -71,7 +71,7 @@ type Column struct {
 	Expression     string // of a generated column
 	IdentityAlways bool
 	Counter        bool
-	// Feeds means that a generated column is computed from it.
+	// Feeds means that a generated column is computed from it, by a function or text search configuration that may be replaced.
 	Feeds bool
 	// Constrained means that one of the Constraints may depend on it.
 	Constrained bool

@@ -38,7 +38,9 @@ WITH target AS (
         'Missing', (SELECT value FROM mm.added_columns WHERE (rel, attnum) = (a.attrelid, a.attnum)),
         'Feeds', EXISTS (
             SELECT FROM pg_attribute g JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (g.attrelid, g.attnum)
-            WHERE g.attrelid = a.attrelid AND g.attgenerated <> '' AND d.adbin::text LIKE format('%%:varattno %s %%', a.attnum)),
+            WHERE g.attrelid = a.attrelid AND g.attgenerated <> '' AND d.adbin::text LIKE format('%%:varattno %s %%', a.attnum)
+              AND EXISTS (SELECT FROM pg_depend WHERE (classid, objid) = (d.tableoid, d.oid) AND refobjid >= 16384
+                          AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass, 'pg_ts_config'::regclass))),
         'Constrained', EXISTS (
             SELECT FROM constraints i
             WHERE a.attnum = ANY (i.indkey)

@@ -64,11 +64,22 @@ ALTER TABLE notes ALTER body TYPE sealed USING body::sealed
 -- rows: 1|a|"x" / 2||NULL
 SELECT id, (body).body, doc::text FROM notes ORDER BY id
 -- fenced: a check that a row breaks
-ALTER TABLE notes ADD CONSTRAINT high CHECK (id > 1) NOT VALID
+ALTER TABLE notes ADD CONSTRAINT high CHECK (id > num_nonnulls(id)) NOT VALID
 -- refused: one breaks the constraint high
+CREATE FUNCTION public.num_nonnulls(int) RETURNS int RETURN 9;
 ALTER TABLE notes ADD token uuid DEFAULT gen_random_uuid()
 -- fenced: the same once no row does
 DELETE FROM notes WHERE id = 1; ALTER TABLE notes ADD token uuid DEFAULT gen_random_uuid()
+-- fenced: the same where a policy needs a setting
+GRANT CREATE ON SCHEMA public TO app; SET LOCAL ROLE app;
+CREATE TABLE rented (id int PRIMARY KEY); INSERT INTO rented VALUES (1); ALTER TABLE rented ADD CHECK (id > 0) NOT VALID;
+ALTER TABLE rented ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY mine ON rented USING (id = current_setting('app.nobody')::int);
+ALTER TABLE rented ADD token uuid DEFAULT gen_random_uuid(); RESET ROLE; ALTER TABLE notes ALTER id TYPE bigint
+-- additive: a cast that no index of such a table can pick up
+CREATE TYPE lease AS ENUM ('long'); CREATE FUNCTION lease_of(varchar) RETURNS lease RETURN 'long'::lease;
+CREATE CAST (varchar AS lease) WITH FUNCTION lease_of AS IMPLICIT;
+CREATE TABLE leased (id int PRIMARY KEY, l lease, name text); CREATE UNIQUE INDEX ON leased (lower(name)) WHERE l = 'long';
+ALTER TABLE leased OWNER TO app, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
 -- additive: a column that a function computes
 CREATE FUNCTION tidy(text) RETURNS text IMMUTABLE RETURN lower($1);
 CREATE TABLE labels (id int PRIMARY KEY, name text, tidied text GENERATED ALWAYS AS (tidy(name)) STORED); INSERT INTO labels VALUES (1, ' A ')

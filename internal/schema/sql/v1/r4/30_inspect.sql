@@ -8,25 +8,36 @@ CREATE FUNCTION mm_private.is_harmless(func oid) RETURNS boolean LANGUAGE sql ST
 RETURN EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
                WHERE p.oid = func AND p.provolatile = 'i' AND (p.oid < 16384 OR l.lanname IN ('internal', 'c')));
 
--- An expression that is printed and read again picks up the casts that were made after it.
-CREATE FUNCTION mm_private.casts_run_user_code(types oid[]) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_cast c JOIN pg_type t ON ARRAY[t.oid, t.typarray] && ARRAY[castsource, casttarget]
-               WHERE t.oid = ANY (types) AND t.oid >= 16384 AND c.oid >= 16384 AND castfunc <> 0 AND NOT mm_private.is_harmless(castfunc)
-                 AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e')));
+-- An expression that is printed and read again picks up the casts that were made after
+-- it: where it converts a value, and implicit ones anywhere.
+CREATE FUNCTION mm_private.casts_run_user_code(trees text) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(trees, '') !~ 'type(id)? \d{5}' THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM unnest(mm_private.types_in(trees)) used(id) JOIN pg_type t ON t.oid = used.id AND t.oid >= 16384
+        JOIN pg_cast c ON c.oid >= 16384 AND ARRAY[t.oid, t.typarray] && ARRAY[castsource, casttarget]
+        WHERE (trees ~ 'COERCE(VIAIO|EXPR)|CONVERTROWTYPE|:funcformat [12]' OR castcontext = 'i' AND castsource IN (t.oid, t.typarray))
+          AND castfunc <> 0 AND NOT mm_private.is_harmless(castfunc)
+          AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e')));
+END $$;
 
--- Whether the search for a clash in a table does that.
-CREATE FUNCTION mm_private.reads_expressions(rel oid) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND attgenerated <> '')
-    OR EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND (indisunique OR indisexclusion) AND num_nonnulls(indexprs, indpred) > 0);
+-- The expressions that the search for a clash reads again.
+CREATE FUNCTION mm_private.clash_trees(rel oid) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT string_agg(tree, ' ') FROM (
+    SELECT concat(indexprs, indpred) FROM pg_index WHERE indrelid = rel AND (indisunique OR indisexclusion)
+    UNION ALL SELECT adbin::text FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+              WHERE adrelid = rel AND attgenerated <> '') expression(tree));
 
-REVOKE ALL ON FUNCTION mm_private.types_in, mm_private.is_harmless, mm_private.casts_run_user_code, mm_private.reads_expressions FROM PUBLIC;
+REVOKE ALL ON FUNCTION mm_private.types_in, mm_private.is_harmless, mm_private.casts_run_user_code, mm_private.clash_trees FROM PUBLIC;
 
 CREATE OR REPLACE FUNCTION mm_private.runs_user_code(rel regclass) RETURNS boolean LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    types    oid[] := ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND atttypid >= 16384);
-    trees    text;
-    computed oid[];
+    types oid[] := ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = rel AND attnum > 0 AND atttypid >= 16384);
+    trees text;
 BEGIN
     -- Most tables have only built-in types and no expressions, and are spared the costly queries.
     IF types <> '{}' THEN
@@ -50,7 +61,6 @@ BEGIN
     IF types = '{}' AND coalesce(trees, '') !~ '\S' THEN
         RETURN false;
     END IF;
-    computed := mm_private.types_in(trees);
     RETURN EXISTS (SELECT FROM regexp_matches(trees, ':(?:resulttype|row_typeid|consttype) (\d+)', 'g') m
                    WHERE m[1]::oid >= 16384 AND m[1]::oid <> ALL (types)
                      AND (SELECT typelem FROM pg_type WHERE oid = m[1]::oid) <> ALL (types))
@@ -59,15 +69,15 @@ BEGIN
                          UNION SELECT castfunc FROM pg_cast
                                WHERE casttarget = ANY (types) AND casttarget >= 16384 AND castfunc <> 0
                                  AND castsource IN ('text'::regtype, casttarget)
-                         UNION SELECT rngsubdiff::oid FROM pg_range WHERE rngtypid = ANY (types || computed) AND rngsubdiff <> 0) f(id)
+                         UNION SELECT rngsubdiff::oid FROM pg_range WHERE rngtypid = ANY (types || mm_private.types_in(trees)) AND rngsubdiff <> 0) f(id)
             WHERE NOT mm_private.is_harmless(f.id))
-        OR mm_private.reads_expressions(rel) AND mm_private.casts_run_user_code(types || computed);
+        OR mm_private.casts_run_user_code(mm_private.clash_trees(rel));
 END $$;
 
 CREATE OR REPLACE FUNCTION mm_private.calls_user_code(tree text) RETURNS boolean LANGUAGE sql STABLE STRICT
 SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (SELECT FROM regexp_matches(tree, ':(?:op)?funcid ([1-9]\d*)', 'g') m WHERE NOT mm_private.is_harmless(m[1]::oid))
-        OR tree ~ 'type(id)? \d{5}' AND mm_private.casts_run_user_code(mm_private.types_in(tree))
+        OR mm_private.casts_run_user_code(tree)
         OR EXISTS (SELECT FROM regexp_matches(tree, ':(?:resulttype|row_typeid|consttype) (\d{5,})', 'g') m
                    JOIN pg_constraint ON contypid = ANY (mm_private.types_within(ARRAY[m[1]::oid])) AND contype = 'c')
 $$;
@@ -93,7 +103,7 @@ BEGIN
         RETURN;
     END IF;
     UPDATE mm.tables SET rel = rel
-    WHERE CASE WHEN TG_TAG = 'CREATE CAST' AND mm_private.reads_expressions(rel) THEN true
+    WHERE CASE WHEN TG_TAG = 'CREATE CAST' AND mm_private.casts_run_user_code(mm_private.clash_trees(rel)) THEN true
                WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = rel AND atttypid >= 16384)
                THEN mm_private.types_of(rel) && types END;
 END $$;

@@ -9,26 +9,30 @@ RETURN reason & 3 = 0
     AND NOT EXISTS (SELECT FROM pg_cast c WHERE c.oid >= 16384 AND NOT EXISTS (
         SELECT FROM pg_depend WHERE (classid, objid) = (c.tableoid, c.oid) AND deptype IN ('e', 'i')));
 
--- Whether a row breaks a constraint that is NOT VALID, as far as the table's owner can see.
+-- Whether a row breaks a constraint that is NOT VALID. It is false if the table's owner cannot
+-- tell, under a search path on which no other role has functions.
 CREATE FUNCTION mm_private.is_broken(c pg_constraint) RETURNS boolean LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = 'ISO' AS $$
+SET search_path = pg_catalog, pg_temp SET row_security = off SET extra_float_digits = 3 SET DateStyle = 'ISO' AS $$
 DECLARE
     runner text := (SELECT mm_private.runner(relowner) FROM pg_class WHERE oid = c.conrelid);
-    query  text := format('SELECT EXISTS (SELECT FROM ONLY %s WHERE NOT (%s))', c.conrelid::regclass, coalesce(pg_get_expr(c.conbin, c.conrelid),
-        (SELECT format('pg_catalog.num_nulls(%I) = 0', attname) FROM pg_attribute WHERE attrelid = c.conrelid AND attnum = c.conkey[1])));
-    broken boolean := false;
+    query  text := format($q$SET LOCAL search_path = pg_catalog, pg_temp;
+                             SELECT set_config('mm.broken', EXISTS (SELECT FROM ONLY %s WHERE NOT (%s))::text, true)$q$,
+        c.conrelid::regclass, coalesce(pg_get_expr(c.conbin, c.conrelid),
+            (SELECT format('num_nulls(%I) = 0', attname) FROM pg_attribute WHERE attrelid = c.conrelid AND attnum = c.conkey[1])));
+    broken text;
 BEGIN
     -- The rollback undoes what the owner's code leaves behind.
     BEGIN
-        EXECUTE format('SELECT * FROM %s($1, NULL, true) t(broken boolean)', runner) INTO broken USING query;
+        EXECUTE format('SELECT FROM %s($1, NULL, false) r(nothing text)', runner) USING query;
+        broken := pg_catalog.current_setting('mm.broken');
         RAISE SQLSTATE 'MM001';
-    EXCEPTION WHEN SQLSTATE 'MM001' OR insufficient_privilege THEN
-        PERFORM mm_private.drop_new_statements();
-    WHEN OTHERS OR query_canceled OR assert_failure THEN
+    EXCEPTION WHEN query_canceled THEN
         PERFORM mm_private.drop_new_statements();
         RAISE;
+    WHEN OTHERS OR assert_failure THEN
+        PERFORM mm_private.drop_new_statements();
     END;
-    RETURN broken;
+    RETURN broken IS NOT DISTINCT FROM 'true';
 END $$;
 
 ALTER FUNCTION mm_private.send_rows RENAME TO send_rows_unchecked;
