@@ -85,7 +85,11 @@ func (tx *Tx) CopyVersions(ctx context.Context, donor *Reader, t *catalog.Table,
 		for _, s := range rows {
 			tx.cover(greater(s.version, tx.entry.Default).At)
 			tx.scratch = s.row.AppendLiteral(tx.scratch[:0], t.Key)
-			tx.versions.Add(journal.IDOf(local.OID, tx.scratch), greater(s.version, tx.entry.Default))
+			id := journal.IDOf(local.OID, tx.scratch)
+			tx.versions.Add(id, greater(s.version, tx.entry.Default))
+			if t.KeyKind == catalog.NoKey { // for the equal rows that are settled
+				tx.versions.Add(id, tx.entry.Default)
+			}
 		}
 		if tx.versions.Len() < transferRows {
 			return nil

@@ -42,6 +42,11 @@ func (n *node) leave(ctx context.Context, request admin.LeaveRequest, send func(
 		}
 		return errors.Join(out.say("cleaning up"), n.exclusively(ctx, func() error { return m.cleanUp(ctx) }))
 	}
+	if !request.Force {
+		if err := m.settleDoubtsOf(ctx, request.Name, out); err != nil {
+			return err
+		}
+	}
 	leaver, err := m.beginRemoval(ctx, request)
 	if errors.Is(err, consensus.ErrNoMajority) {
 		err = errors.Join(err, &problem.Problem{What: "if a majority is lost for good", Fix: "see `mmctl recover --help`"})

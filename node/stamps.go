@@ -25,6 +25,12 @@ var errMendAfterJoin = &problem.Problem{
 	Fix:  "wait again after the join",
 }
 
+var errMendAfterTask = &problem.Problem{
+	What: errMendAfterJoin.What,
+	Why:  "they are mended once no resync, include or exclude is under way",
+	Fix:  "wait again after that",
+}
+
 func (m *member) watchStamps(ctx context.Context, _ *consensus.State) error {
 	_, err := m.db.Exec(ctx, `SELECT mm_private.watch_stamps($1)`, len(m.horizonPeers()) > 0)
 	return err
@@ -39,7 +45,7 @@ func (m *member) mendSettled(ctx context.Context, state *consensus.State) error 
 	if err != nil {
 		return err
 	}
-	if err := m.mendMisdated(ctx, settled.Time()); !errors.Is(err, errMendAfterJoin) {
+	if err := m.mendMisdated(ctx, settled.Time()); !errors.Is(err, errMendAfterJoin) && !errors.Is(err, errMendAfterTask) {
 		return err
 	}
 	return nil
@@ -84,11 +90,14 @@ func (m *member) mendMisdated(ctx context.Context, before time.Time) error {
 		if _, joining := state.Joiner(); joining {
 			return errMendAfterJoin
 		}
+		if state.TableTask != nil {
+			return errMendAfterTask
+		}
 		comparison, err := m.comparison(state)
 		if err != nil {
 			return err
 		}
-		if err := tablesync.MendMisdated(ctx, m.withoutNewcomers(comparison), doubts); err != nil {
+		if err := tablesync.MendMisdated(ctx, m.undisturbed(state, comparison), doubts); err != nil {
 			return err
 		}
 	}

@@ -59,23 +59,6 @@ func (m *member) answerVerified(ctx context.Context, request verifiedRequest) (a
 	return admin.None{}, m.trustClock(ctx, request.Took)
 }
 
-func (m *member) repair(ctx context.Context, request admin.RepairRequest, send func(admin.RepairEvent) error) error {
-	comparison, err := m.comparisonOf(ctx, request.Tables, request.Fence)
-	if err != nil {
-		return err
-	}
-	if !request.DryRun {
-		if err := checkNoNewcomer(m.group.State(), comparison); err != nil {
-			return err
-		}
-		comparison = m.withoutNewcomers(comparison)
-	}
-	comparison.Progress = func(at admin.ScanProgress) { _ = send(admin.RepairEvent{Progress: &at}) } // likewise
-	return tablesync.Repair(ctx, comparison, request.From, request.DryRun, func(table admin.TableRepair) error {
-		return send(admin.RepairEvent{Table: &table})
-	})
-}
-
 func (m *member) comparisonOf(ctx context.Context, typed []string, mayFence bool) (tablesync.Comparison, error) {
 	comparison, err := m.comparison(m.group.State())
 	if err != nil {
@@ -119,30 +102,6 @@ func (m *member) comparison(state *consensus.State) (tablesync.Comparison, error
 		}
 	}
 	return c, nil
-}
-
-// withoutNewcomers ends a repair if a node joins: it may copy a wrong row, and would not be sent its mending.
-func (m *member) withoutNewcomers(comparison tablesync.Comparison) tablesync.Comparison {
-	settle := comparison.Settle
-	comparison.Settle = func(ctx context.Context) error {
-		if err := settle(ctx); err != nil {
-			return err
-		}
-		return checkNoNewcomer(m.group.State(), comparison)
-	}
-	return comparison
-}
-
-func checkNoNewcomer(state *consensus.State, comparison tablesync.Comparison) error {
-	for _, node := range state.DataNodes() {
-		if node.State != consensus.Leaving && !slices.ContainsFunc(comparison.Replicas, func(r tablesync.Replica) bool { return r.ID == node.ID }) {
-			return &problem.Problem{
-				What: fmt.Sprintf("node %q has begun to join, and would keep the wrong rows that it copies", node.Name),
-				Fix:  "repair again once it has joined",
-			}
-		}
-	}
-	return nil
 }
 
 // settle is awaitDelivery for work with no deadline: it ends when a link is not running.

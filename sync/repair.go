@@ -4,7 +4,8 @@ package sync
 // is sent on. For each batch of rows that verify's search has confirmed:
 //
 //  1. read rows and versions on all nodes, wait for the links, and read again;
-//     a row that anyone wrote in between is dropped, as that write settles it;
+//     a row that anyone wrote in between is dropped, as that write settles it,
+//     or, where changes add up, left to the next pass;
 //  2. decide which node is right;
 //  3. on each other node, in one transaction: lock the row, check that it is
 //     still unwritten, overwrite it with the source's row and version, and log it.
@@ -45,6 +46,8 @@ type repairPass struct {
 	admin.TableRepair
 	undecided, failed int64
 	failure           error
+	// raced counts the rows that a write has taken out of its hands, and yet not settled.
+	raced int64
 }
 
 // Repair mends the rows that differ, and reports each table that had any. Where
@@ -120,10 +123,10 @@ func (r *repairer) repairTable(ctx context.Context, table comparand) (admin.Tabl
 		if number == 1 {
 			total.Rows = pass.Rows
 		}
-		if pass.Mended > 0 && !r.dryRun && number < repairPasses {
+		if pass.Mended+pass.raced > 0 && !r.dryRun && number < repairPasses {
 			continue
 		}
-		total.Left, total.Problems, total.Unverified = pass.undecided+pass.failed, pass.problems(table), tooBusy(table, s.busy)
+		total.Left, total.Problems, total.Unverified = pass.undecided+pass.failed, pass.problems(table), tooBusy(table, s.busy+pass.raced)
 		if r.dryRun {
 			return total, nil
 		}
@@ -148,10 +151,12 @@ func (p *repairPass) problems(table comparand) (problems []problem.Problem) {
 }
 
 func (r *repairer) repairRows(ctx context.Context, table comparand, rows []disputedRow, pass *repairPass) error {
+	raced := len(rows)
 	rows, err := r.stillUnwritten(ctx, table, rows)
 	if err != nil {
 		return err
 	}
+	raced -= len(rows)
 	rulings := make([]ruling, len(rows))
 	for i, row := range rows {
 		rulings[i] = decide(row.held, table.counters, r.chosen)
@@ -177,7 +182,12 @@ func (r *repairer) repairRows(ctx context.Context, table comparand, rows []dispu
 			pass.failed, pass.failure = pass.failed+1, outcome.err
 		case outcome.written || r.dryRun:
 			pass.Mended++
+		default:
+			raced++
 		}
+	}
+	if table.addsUp() {
+		pass.raced += int64(raced)
 	}
 	return nil
 }

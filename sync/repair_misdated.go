@@ -92,8 +92,8 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misdated) (err error) {
 	if len(doubt.keys) > 0 {
 		err = r.mendKeys(ctx, table, doubt)
-	} else {
-		_, err = r.repairTable(ctx, table) // status shows the rows that it leaves
+	} else if _, err = r.repairTable(ctx, table); err == nil { // status shows the rows that it leaves
+		err = r.Settle(ctx)
 	}
 	if err == nil {
 		_, err = r.conns[0].Exec(ctx, `DELETE FROM mm.misdated WHERE id = ANY ($1)`, doubt.ids)
@@ -144,7 +144,7 @@ func (r *repairer) mendAll(ctx context.Context, table comparand, rows []disputed
 	if err != nil {
 		return err
 	}
-	return r.Settle(ctx) // which fails if another has begun to join
+	return r.Settle(ctx) // which fails if a copy has begun
 }
 
 // handOn copies the first node's own rows to the nodes that differ.

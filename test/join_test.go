@@ -140,7 +140,8 @@ func TestCopiedRowsKeepTheirVersions(t *testing.T) {
 		CREATE TABLE first (id int CHECK (held()));
 		INSERT INTO first SELECT generate_series(1, 1000);
 		CREATE TABLE t (id text PRIMARY KEY, v text);
-		INSERT INTO t VALUES ('donor later', ''), ('donor earlier', ''), ('deleted later', ''), ('deleted earlier', ''), ('settled', '')`})
+		INSERT INTO t VALUES ('donor later', ''), ('donor earlier', ''), ('deleted later', ''), ('deleted earlier', ''), ('settled', '');
+		CREATE TABLE twins (v text); INSERT INTO twins VALUES ('equal')`})
 	a, b := c.Nodes[0], c.Nodes[1]
 	joiner := c.AddNode(t, testcluster.NodeOptions{Args: []string{"--max-sync-workers=1"}})
 	joiner.Exec(t, "CREATE ROLE hold")
@@ -152,18 +153,21 @@ func TestCopiedRowsKeepTheirVersions(t *testing.T) {
 	a.Exec(t, "UPDATE t SET v = 'a' WHERE id = 'donor earlier'; DELETE FROM t WHERE id = 'deleted earlier'")
 	b.Pause(t, a)
 	b.Exec(t, "INSERT INTO t SELECT unnest('{donor later,donor earlier,deleted later,deleted earlier,settled}'::text[]), 'b' ON CONFLICT (id) DO UPDATE SET v = 'b'")
-	a.Exec(t, "UPDATE t SET v = 'a' WHERE id = 'donor later'; DELETE FROM t WHERE id = 'deleted later'")
+	b.Exec(t, "TRUNCATE twins")
+	a.Exec(t, "UPDATE t SET v = 'a' WHERE id = 'donor later'; DELETE FROM t WHERE id = 'deleted later'; INSERT INTO twins VALUES ('equal')")
 	joiner.Exec(t, "DROP ROLE hold")
 
 	awaitSyncState(t, joiner, "public.t", "SYNCDONE")
 	want := []string{"deleted earlier|b", "donor earlier|b", "donor later|a", "settled|b"}
 	joiner.WantRows(t, "SELECT * FROM t ORDER BY id", want...)
+	awaitSyncState(t, joiner, "public.twins", "SYNCDONE")
 	a.Resume(t)
 	b.Resume(t)
 	testpg.Must(t, result().Err())
 	wantText(t, result().Stderr, "public.first: DATASYNC", "public.t: READY")
 	c.Wait(t)
 	c.WantRows(t, "SELECT * FROM t ORDER BY id", want...)
+	c.WantRows(t, "TABLE twins", "equal")
 }
 
 // The donor has the older major version, where the machine has two.

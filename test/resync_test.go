@@ -86,6 +86,7 @@ func TestResyncAndInclude(t *testing.T) {
 		a.Pause(t, b) // holds a in the middle of gathering b's rows
 		result := inBackground(t, a, "table", "include", "note")
 		awaitSyncState(t, a, "public.note", "DATASYNC")
+		wantText(t, a.CtlFails(t, "repair", "--yes"), "the include of table public.note is under way")
 		b.Kill(t)
 		b.Start(t)
 		a.Resume(t, b)

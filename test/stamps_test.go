@@ -88,6 +88,23 @@ func TestWaitDoesNotPassOverAMendThatAJoinHoldsUp(t *testing.T) {
 	a.WantRows(t, `TABLE mm.misdated`)
 }
 
+func TestALeaveDealsWithTheNodesDoubts(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, OneServer: true, Schema: `
+		CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'right'); CREATE TABLE other (id int)`})
+	a, b, leaver := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	behindTheBack(t, b, `UPDATE t SET v = 'wrong'`)
+	// An open transaction keeps the doubt from being settled, and so from being mended unasked.
+	open := a.Connect(t)
+	testpg.Exec(t, open, `BEGIN; SELECT pg_current_xact_id()`)
+	leaver.Exec(t, `INSERT INTO mm.misdated (rel) VALUES ('t'::regclass); INSERT INTO mm.doubts (rel, since) VALUES ('other'::regclass, 'infinity')`)
+	result := inBackground(t, a, "leave", leaver.Name, "--yes")
+	b.AwaitRows(t, `SELECT v FROM t`, "right")
+	testpg.Exec(t, open, `ROLLBACK`)
+	testpg.Must(t, result().Err())
+	wantText(t, result().Stderr, "equal rows in public.other")
+}
+
 func TestNodesConvergeAfterStampsAreLost(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: `CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE bag (v text)`})

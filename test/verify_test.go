@@ -269,6 +269,36 @@ func TestRepairKeepsAColumnThatIsAddedMeanwhile(t *testing.T) {
 	c.WantRows(t, "TABLE t", "1|kept")
 }
 
+func TestRepairGoesOnWithACounterThatIsWrittenMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 100)"})
+	a, b := c.Nodes[0], c.Nodes[1]
+	a.Ctl(t, "table", "counter", "t", "n")
+	behindTheBack(t, b, "UPDATE t SET n = 90")
+	writer := b.Connect(t)
+	testpg.Exec(t, writer, "BEGIN; UPDATE t SET n = n + 1")
+	repair := inBackground(t, a, "repair", "--from", "a", "--yes")
+	b.AwaitRows(t, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgmm apply' AND wait_event = 'transactionid'", "1")
+	testpg.Exec(t, writer, "COMMIT")
+	testpg.Must(t, repair().Err())
+	c.WantRows(t, "SELECT n FROM t", "101")
+}
+
+func TestRepairTakesNoRowsFromANodeThatIsRemovedMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Schema: "CREATE TABLE bag (n int)"})
+	a, gone := c.Nodes[0], c.Nodes[2]
+	blocker := a.Connect(t)
+	testpg.Exec(t, blocker, "BEGIN; LOCK bag")
+	repair := inBackground(t, a, "repair", "--from", gone.Name, "--yes")
+	a.AwaitRows(t, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgmm verify' AND wait_event_type = 'Lock'", "1")
+	gone.Kill(t)
+	a.Ctl(t, "leave", gone.Name, "--force", "--yes")
+	testpg.Exec(t, blocker, "INSERT INTO bag VALUES (1); COMMIT")
+	wantText(t, repair().Stderr, "has left during the repair")
+	a.WantRows(t, "TABLE bag", "1")
+}
+
 func TestVerifyOnASchedule(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{
