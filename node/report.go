@@ -128,7 +128,7 @@ func (m *member) reportSubscriptions(ctx context.Context, r *report) error {
 		r.Warnings = append(r.Warnings, problem.Problem{
 			What: fmt.Sprintf("subscription %q writes to its database", name),
 			Why:  "rows written under another tool's origin do not reach the peers, and lose every conflict",
-			Fix:  "drop the subscription, or leave its tables out with `mmctl table exclude`",
+			Fix:  "drop the subscription and run `mmctl verify`, or leave its tables out with `mmctl table exclude`",
 		})
 		return nil
 	})

@@ -47,8 +47,9 @@ type tableTree struct {
 	tables []ident.Table
 	// excluded and replicated count those that hold rows.
 	excluded, replicated int
-	counters             bool
-	obstacles            []problem.Problem
+	// counters is set if one of them has any, and besideCounters if any partition of their root has.
+	counters, besideCounters bool
+	obstacles                []problem.Problem
 }
 
 func (m *member) readTree(ctx context.Context, name string) (tree tableTree, err error) {
@@ -61,9 +62,10 @@ func (m *member) readTree(ctx context.Context, name string) (tree tableTree, err
 		own AS (SELECT * FROM tree WHERE rel IN (SELECT mm_private.user_tables()))
 		SELECT jsonb_agg(jsonb_build_object('schema', nspname, 'name', relname) ORDER BY level, relname),
 			count(*) FILTER (WHERE rel IN (SELECT rel FROM mm.excluded)), count(t.rel), coalesce(bool_or(t.counters <> '{}'), false),
+			EXISTS (SELECT FROM pg_partition_tree(pg_partition_root($1::text::regclass)) JOIN mm.tables ON rel = relid WHERE counters <> '{}'),
 			(SELECT jsonb_agg(o) FROM own, mm_private.obstacles(own.rel) o)
 		FROM own JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN mm.tables t USING (rel)`,
-		root.SQL()).Scan(&tree.tables, &tree.excluded, &tree.replicated, &tree.counters, &tree.obstacles)
+		root.SQL()).Scan(&tree.tables, &tree.excluded, &tree.replicated, &tree.counters, &tree.besideCounters, &tree.obstacles)
 	if code := pg.Code(err); code == pg.UndefinedTable || code == pg.UndefinedSchema {
 		err = &problem.Problem{What: fmt.Sprintf("there is no table %s", root), Fix: "`mmctl table list` shows the tables"}
 	} else if err == nil && !slices.Contains(tree.tables, root) {
@@ -135,6 +137,11 @@ func (m *member) planTableTask(ctx context.Context, state *consensus.State, acti
 	case consensus.IncludeTable:
 		if task.Donor = m.id; tree.obstacles != nil || tree.excluded == 0 && tree.replicated > 0 && !busy {
 			return nil, problem.Join(tree.obstacles)
+		} else if tree.besideCounters && tree.excluded > 0 {
+			return nil, &problem.Problem{
+				What: "other partitions of its table have counters", Why: "the one that is included would have none, and lose increments",
+				Fix: "make them plain columns meanwhile, with `mmctl table counter --remove`",
+			}
 		}
 	case consensus.ResyncTable:
 		if tree.replicated == 0 {

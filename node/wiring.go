@@ -82,6 +82,7 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("record who shares new sequences", 0, m.recordSequenceNodes),
 		m.renewSequences,
 		m.reconciler("count the rows in doubt", recountInterval, m.recountDoubts),
+		m.reconciler("turn pgmm's triggers on again", triggerInterval, m.restoreTriggers),
 		m.reconciler("watch the commit timestamps", stampInterval, m.watchStamps),
 		m.reconciler("mend rows with false commit timestamps", stampInterval, m.mendSettled),
 		m.reconciler("go on joining or leaving", 0, m.followMembership),

@@ -71,6 +71,9 @@ func (s *Source) Gather(ctx context.Context, tables []ident.Table, fence Fence) 
 		if t.KeyKind == catalog.NoKey {
 			return fence(ctx, t.Name, func(ctx context.Context) error { return w.addMissing(ctx, t) })
 		}
+		if len(t.Counters) > 0 { // it was never excluded, and a merged row would take the place of a sum
+			return nil
+		}
 		return w.mergeAll(ctx, t)
 	})
 }
@@ -203,16 +206,27 @@ func (w *worker) mergeSettled(ctx context.Context, t *catalog.Table) error {
 	if err := w.catchUp(ctx, cuts); err != nil {
 		return err
 	}
-	var pages uint32
-	if err := w.local.QueryRow(ctx, `SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::integer`, t.Name.SQL()).Scan(&pages); err != nil {
-		return err
+	return w.removeBefore(ctx, t.Name, settled)
+}
+
+// removeBefore goes through the table again if a VACUUM FULL or CLUSTER has moved its rows meanwhile.
+func (w *worker) removeBefore(ctx context.Context, table ident.Table, settled conflict.Version) error {
+	for passed := uint32(0); ; {
+		var file, pages uint32
+		if err := w.local.QueryRow(ctx, `
+			SELECT pg_relation_filenode(rel), pg_relation_size(rel) / current_setting('block_size')::integer FROM CAST($1::text AS regclass) rel`,
+			table.SQL()).Scan(&file, &pages); err != nil || file == passed {
+			return err
+		}
+		for from := uint32(0); from < pages; from += removePages {
+			if err := w.session.Transact(ctx, func(tx *apply.Tx) error {
+				return tx.RemoveBefore(ctx, table, apply.Pages{From: from, To: from + removePages}, settled)
+			}); err != nil {
+				return err
+			}
+		}
+		passed = file
 	}
-	for from := uint32(0); from < pages && err == nil; from += removePages {
-		err = w.session.Transact(ctx, func(tx *apply.Tx) error {
-			return tx.RemoveBefore(ctx, t.Name, apply.Pages{From: from, To: from + removePages}, settled)
-		})
-	}
-	return err
 }
 
 func (w *worker) mergeAll(ctx context.Context, t *catalog.Table) error {

@@ -28,7 +28,7 @@ func CheckResync(ctx context.Context, local pg.DB, donorDSN pg.DSN, tables []ide
 	}
 	defer pg.Close(donor)
 	for _, table := range tables {
-		if err := errors.Join(checkSource(ctx, donor, table), checkTarget(ctx, local, table)); err != nil {
+		if err := errors.Join(checkSource(ctx, donor, table), checkStamps(ctx, donor, table), checkTarget(ctx, local, table)); err != nil {
 			return err
 		}
 	}
@@ -43,6 +43,20 @@ func checkSource(ctx context.Context, donor pg.DB, table ident.Table) error {
 		What: fmt.Sprintf("the donor has set aside a transaction on table %s", table),
 		Why:  "its copy would lack that too, and nothing would say so",
 		Fix:  "on the donor, `mmctl skip retry` or `mmctl skip discard` it",
+	}
+}
+
+// checkStamps is for the start only, as the mend that it waits for would wait for a resync.
+func checkStamps(ctx context.Context, donor pg.DB, table ident.Table) error {
+	var doubted bool
+	if err := donor.QueryRow(ctx, `SELECT mm_private.stamps_lost() OR EXISTS (
+		SELECT FROM mm.misdated WHERE rel = to_regclass($1) AND author IS DISTINCT FROM (SELECT node_id FROM mm.identity))`,
+		table.SQL()).Scan(&doubted); err != nil || !doubted {
+		return err
+	}
+	return &problem.Problem{
+		What: fmt.Sprintf("the donor has yet to mend rows of table %s that false commit timestamps may have made wrong", table),
+		Fix:  "run `mmctl wait` first, or name another donor with --from",
 	}
 }
 

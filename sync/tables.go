@@ -3,6 +3,7 @@ package sync
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,6 +22,8 @@ func Unpublish(ctx context.Context, db pg.DB, tables []ident.Table) error {
 
 // Exclude makes tables plain ones, and has changes to them dropped.
 func Exclude(ctx context.Context, db pg.DB, tables []ident.Table) error {
+	tables = slices.Clone(tables)
+	slices.Reverse(tables) // else a parent would need a guard until its last partition is excluded
 	return alter(ctx, db, tables, `SELECT mm_private.exclude($1::text::regclass)`)
 }
 
@@ -29,8 +32,13 @@ func Include(ctx context.Context, db pg.DB, tables []ident.Table) error {
 	return alter(ctx, db, tables, `SELECT mm.adopt($1::text::regclass)`)
 }
 
-// alter locks each table in the order that workers do, and alone, so that it closes no
-// cycle with them or with an application.
+// lockOrderSQL lists a table after its excluded ancestors, whose guards may change with it.
+const lockOrderSQL = `
+	WITH RECURSIVE up(rel, height) AS (
+		SELECT $1::text::regclass, 0 UNION SELECT inhparent::regclass, height + 1 FROM up JOIN pg_inherits ON inhrelid = rel)
+	SELECT string_agg('ONLY ' || rel::text, ', ' ORDER BY height DESC) FROM up WHERE height = 0 OR rel IN (SELECT rel FROM mm.excluded)`
+
+// alter locks one table at a time, in the order that workers and applications do, so that it closes no cycle with them.
 func alter(ctx context.Context, db pg.DB, tables []ident.Table, statement string) error {
 	for len(tables) > 0 {
 		table := tables[0]
@@ -41,7 +49,11 @@ func alter(ctx context.Context, db pg.DB, tables []ident.Table, statement string
 			if _, err := tx.Exec(ctx, `SELECT FROM mm.tables WHERE rel = $1::text::regclass FOR UPDATE`, table.SQL()); err != nil {
 				return err
 			}
-			if _, err := tx.Exec(ctx, `LOCK TABLE ONLY `+table.SQL()); err != nil {
+			var names string
+			if err := tx.QueryRow(ctx, lockOrderSQL, table.SQL()).Scan(&names); err != nil {
+				return err
+			}
+			if _, err := tx.Exec(ctx, `LOCK TABLE `+names); err != nil {
 				return err
 			}
 			_, err := tx.Exec(ctx, statement, table.SQL())

@@ -134,6 +134,15 @@ func TestDDLWithoutAFenceWhileALinkIsPaused(t *testing.T) {
 		b.AwaitRows(t, "SELECT count(*) FROM bag", "0")
 	})
 
+	t.Run("our triggers come back on after local DDL, and the table is verified", func(t *testing.T) {
+		a.Exec(t, "CREATE TABLE restored (id int PRIMARY KEY); CREATE TABLE repacked (id int PRIMARY KEY)")
+		a.Session(t, `SET mm.local_ddl = on; ALTER TABLE restored DISABLE TRIGGER ALL; ALTER TABLE restored ENABLE TRIGGER ALL;
+			CREATE TRIGGER repack_trigger BEFORE UPDATE ON repacked FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+			DROP TRIGGER repack_trigger ON repacked`)
+		a.AwaitRows(t, "SELECT tgenabled::text FROM pg_trigger WHERE tgrelid = 'restored'::regclass ORDER BY tgname", "O", "R", "A", "A")
+		a.AwaitRows(t, "SELECT table_name FROM mm.table_status WHERE equal_at IS NOT NULL AND table_name LIKE 're%' ORDER BY 1", "repacked", "restored")
+	})
+
 	t.Run("a local rewrite that beats a change is found out", func(t *testing.T) {
 		a.Pause(t)
 		b.Exec(t, "UPDATE t SET n = 1")

@@ -98,6 +98,18 @@ func TestResyncAndInclude(t *testing.T) {
 		c.WantRows(t, "SELECT count(*) FROM note UNION ALL SELECT count(*) FROM log", fmt.Sprint(written+2), fmt.Sprint(written+2))
 	})
 
+	t.Run("a partition of an excluded table comes and goes under writes", func(t *testing.T) {
+		a.Ctl(t, "table", "exclude", "log")
+		stop := keepWriting(t, `INSERT INTO log VALUES ($1)`, c.Nodes...)
+		a.Ctl(t, "table", "include", "log_0")
+		c.WantRows(t, `SELECT tgname FROM pg_trigger WHERE tgrelid = 'log'::regclass`, "mm_parent_guard")
+		a.Ctl(t, "table", "exclude", "log_0")
+		stop()
+		a.Ctl(t, "table", "include", "log")
+		c.WantRows(t, `SELECT tgname FROM pg_trigger WHERE tgrelid = 'log'::regclass`, "mm_guard")
+		c.Converge(t)
+	})
+
 	t.Run("excluding a table ends its resync", func(t *testing.T) {
 		b.Pause(t, a)
 		result := inBackground(t, third, "resync", "note")

@@ -83,6 +83,7 @@ func TestWaitDoesNotPassOverAMendThatAJoinHoldsUp(t *testing.T) {
 	wantText(t, joiner.CtlFails(t, "join", a.Address), "the join cannot go on")
 	a.Exec(t, `INSERT INTO mm.misdated (rel) VALUES ('t'::regclass)`)
 	wantText(t, a.CtlFails(t, "wait"), "may differ", "after the join")
+	wantText(t, c.Nodes[1].CtlFails(t, "resync", "t", "--from", a.Name), "the donor has yet to mend")
 	a.Ctl(t, "leave", joiner.Name, "--yes")
 	a.Ctl(t, "wait")
 	a.WantRows(t, `TABLE mm.misdated`)

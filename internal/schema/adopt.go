@@ -30,6 +30,16 @@ func AdoptAll(ctx context.Context, db pg.DB) error {
 		`SELECT mm.adopt($1::oid)`)
 }
 
+// RestoreTriggers undoes a DISABLE or ENABLE TRIGGER ALL that no mm.adopt followed, as in local DDL.
+// Deletes may have left no tombstones meanwhile, so the table is put in doubt.
+func RestoreTriggers(ctx context.Context, db pg.DB) error {
+	return EachLocked(ctx, db, `
+		SELECT DISTINCT tgrelid FROM pg_trigger
+		WHERE tgname = ANY (mm_private.our_triggers()::name[]) AND (tgenabled = 'D' OR tgenabled <> 'A' AND tgname LIKE '%guard')`, `
+		WITH doubted AS (INSERT INTO mm.doubts (rel) SELECT rel FROM mm.tables WHERE rel = $1::oid)
+		SELECT mm.adopt(rel) FROM unnest(mm_private.replicated(mm_private.with_descendants(ARRAY[$1::oid]))) rel`)
+}
+
 // EachLocked runs a statement that locks a relation on each OID that list
 // selects, in transactions of their own, without holding up applications.
 func EachLocked(ctx context.Context, db pg.DB, list, statement string) error {
