@@ -188,7 +188,8 @@ func (j *Join) inheritSettings(ctx context.Context, local *pgx.Conn) error {
 	var excluded []string
 	var identities string
 	err = donor.QueryRow(ctx, `
-		SELECT ARRAY(SELECT t::text FROM mm_private.user_tables() t WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (t, 'mm_guard'))),
+		SELECT ARRAY(SELECT t::text FROM mm_private.user_tables() t WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE (tgrelid, tgname) = (t, 'mm_guard'))
+			             ORDER BY t::oid DESC), -- partitions first, as in Exclude
 			(SELECT coalesce(jsonb_agg(r), '[]') FROM mm.replica_identities r JOIN mm.tables USING (rel))`).
 		Scan(&excluded, &identities)
 	if err != nil {

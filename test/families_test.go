@@ -9,7 +9,8 @@ import (
 
 func TestFamiliesOfTables(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: holdFunction + `
+		CREATE TABLE slow (id int CHECK (held())); INSERT INTO slow VALUES (1);
 		CREATE TABLE base (id int); CREATE TABLE kid (PRIMARY KEY (id)) INHERITS (base); INSERT INTO kid VALUES (1);
 		CREATE TABLE sums (id int PRIMARY KEY, n int NOT NULL) PARTITION BY LIST (id);
 		CREATE TABLE sums_1 PARTITION OF sums FOR VALUES IN (1); CREATE TABLE sums_2 PARTITION OF sums FOR VALUES IN (2);
@@ -55,6 +56,8 @@ func TestFamiliesOfTables(t *testing.T) {
 	})
 
 	t.Run("a foreign partition fences the default one", func(t *testing.T) {
+		stop := keepWriting(t, `INSERT INTO events VALUES (-abs($1::bigint) % 1000)`, b)
+		defer stop()
 		ddlRunBlock(t, c, a, "fenced", "a foreign partition", `CREATE FOREIGN TABLE events_5 PARTITION OF events FOR VALUES IN (5) SERVER nowhere`)
 	})
 
@@ -62,7 +65,12 @@ func TestFamiliesOfTables(t *testing.T) {
 		const guards = `SELECT count(*) FROM pg_trigger WHERE tgrelid = 'base'::regclass`
 		a.Ctl(t, "table", "exclude", "base")
 		joiner := c.AddNode(t, testcluster.NodeOptions{Server: a.Server})
-		joiner.Join(t, a)
+		joiner.Exec(t, "CREATE ROLE hold")
+		joined := inBackground(t, joiner, "join", a.Address)
+		awaitSyncState(t, joiner, "public.slow", "DATASYNC")
+		wantRefusedWrite(t, joiner, "UPDATE base SET id = 2", "join")
+		joiner.Exec(t, "DROP ROLE hold")
+		testpg.Must(t, joined().Err())
 		c.WantRows(t, guards, "1")
 		a.Ctl(t, "verify")
 

@@ -6,8 +6,7 @@ DECLARE
     parent regclass;
 BEGIN
     FOR parent IN SELECT unnest(mm_private.with_ancestors(ARRAY[target::oid])) LOOP
-        IF EXISTS (SELECT FROM mm.excluded WHERE rel = parent)
-        AND EXISTS (SELECT FROM mm.tables WHERE rel = ANY (mm_private.with_descendants(ARRAY[parent::oid])::regclass[])) THEN
+        IF (SELECT mm_private.replicated(mm_private.with_descendants(ARRAY[rel::oid])) <> '{}' FROM mm.excluded WHERE rel = parent) THEN
             PERFORM mm_private.put_trigger(parent, 'mm_parent_guard', 'mm.guard()',
                 'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s FOR EACH STATEMENT', 'ALWAYS');
         ELSIF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = parent AND tgname = 'mm_parent_guard') THEN
@@ -57,4 +56,4 @@ REVOKE ALL ON FUNCTION mm.adopt, mm_private.guard_parents, mm_private.with_ances
 CREATE EVENT TRIGGER mm_ddl_repack ON sql_drop WHEN TAG IN ('DROP TRIGGER') EXECUTE FUNCTION mm_private.note_repack();
 ALTER EVENT TRIGGER mm_ddl_repack ENABLE ALWAYS;
 
-SELECT count(mm_private.guard_parents(rel)) FROM mm.excluded;
+SELECT count(mm_private.guard_parents(rel)) FROM mm.excluded WHERE rel IN (SELECT inhparent FROM pg_inherits);
