@@ -39,6 +39,15 @@ func TestValuesPassByACastToABuiltInType(t *testing.T) {
 	r.wantEverywhere(`TABLE t`, `Key |\x00ff`)
 }
 
+// A value that went through char would lose its trailing spaces. Statistics change the plan that picks the way.
+func TestTextKeepsItsSpacesBesideUsersCasts(t *testing.T) {
+	r := newRig(t, 2, pairWithCast+`CREATE EXTENSION citext;
+		CREATE TABLE t (id text PRIMARY KEY, v text, w varchar); INSERT INTO t VALUES ('old ', '', ''); ANALYZE`)
+	r.exec(0, `UPDATE t SET v = 'v ', w = 'w '; INSERT INTO t VALUES ('new ', 'v ', 'w ')`)
+	r.settle()
+	r.wantEverywhere(`TABLE t ORDER BY id`, "new |v |w ", "old |v |w ")
+}
+
 func TestCastsFromEveryStringTypeStallTheLink(t *testing.T) {
 	r := newRig(t, 2, pairWithCast+`
 		CREATE FUNCTION split(varchar) RETURNS pair RETURN split($1::text); CREATE CAST (varchar AS pair) WITH FUNCTION split(varchar);

@@ -54,7 +54,7 @@ func TestDDLForms(t *testing.T) {
 		})
 	}
 	c.EqualSchemas(t)
-	c.WantRows(t, "SELECT count(*) FROM mm.conflicts", "0")
+	c.WantRows(t, "TABLE mm.conflicts")
 	ddlWantNothingHeld(t, c)
 }
 

@@ -26,9 +26,10 @@ WITH target AS (
         'FullType', format_type(a.atttypid, a.atttypmod),
         'BaseType', base.name,
         'Carrier', CASE WHEN NOT EXISTS (SELECT FROM pg_cast WHERE oid >= 16384) THEN '' ELSE (
-            SELECT step FROM (VALUES ('text'::regtype, ''), ('varchar', '::pg_catalog.varchar'), ('bpchar', '::pg_catalog.bpchar')) strings(type, step)
+            SELECT step FROM (VALUES (1, 'text'::regtype, ''), (2, 'varchar', '::pg_catalog.varchar'), (3, 'bpchar', '::pg_catalog.bpchar')) strings(place, type, step)
             WHERE NOT EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (strings.type, base.oid) AND oid >= 16384
-                              AND (castmethod = 'f' OR castmethod = 'b' AND base.typcategory <> 'S')) LIMIT 1) END,
+                              AND (castmethod = 'f' OR castmethod = 'b' AND base.typcategory <> 'S'))
+            ORDER BY place LIMIT 1) END, -- from bpchar to text, trailing spaces would go
         'Collation', (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation),
         'Equals', coalesce((SELECT min(operator) FROM terms WHERE is_key AND NOT indisexclusion AND attnum = a.attnum), 'OPERATOR(pg_catalog.=)'),
         'Expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND a.attgenerated <> ''),
