@@ -199,6 +199,15 @@ func TestARowWithoutAKeyKeepsItsVersionWhenColumnsAreAdded(t *testing.T) {
 	testpg.WantRows(t, r.nodes[2].app, `TABLE bag`, "2|NULL|7")
 }
 
+func TestAClashIsSoughtWithAnIndexsConditionInItsOrder(t *testing.T) {
+	r := newRig(t, 2, `CREATE TABLE t (id int PRIMARY KEY, email text, doc jsonb);
+		CREATE UNIQUE INDEX ON t (email) WHERE jsonb_typeof(doc -> 'n') = 'number' AND (doc -> 'n')::int > 0`)
+	r.exec(1, `INSERT INTO t VALUES (1, 'x', '{"n": 1}')`)
+	r.exec(0, `INSERT INTO t VALUES (2, 'x', '{"n": 1}'), (3, 'y', '{"n": "text"}')`)
+	r.settle()
+	r.wantEverywhere(`SELECT id FROM t ORDER BY id`, "2", "3")
+}
+
 func TestARowThatIsTruncatedAwayClashesWithNone(t *testing.T) {
 	r := newRig(t, 2, `CREATE TABLE t (id int PRIMARY KEY, u text UNIQUE)`)
 	r.exec(0, `INSERT INTO t VALUES (1, 'a'); TRUNCATE t; INSERT INTO t VALUES (1, 'b')`)

@@ -155,7 +155,8 @@ func termsSQL(t *catalog.Table, constraint catalog.Constraint, p *params, rows [
 	for i, term := range constraint.Terms {
 		terms = append(terms, fmt.Sprintf(`%s AS "mm %d"`, term.Expression, i))
 	}
-	return fmt.Sprintf("WITH terms AS MATERIALIZED (SELECT %s FROM (SELECT %s FROM (SELECT %s FROM %s) written) %s WHERE %s)",
+	// IS TRUE keeps the predicate's parts in their order, as one may guard the next.
+	return fmt.Sprintf("WITH terms AS MATERIALIZED (SELECT %s FROM (SELECT %s FROM (SELECT %s FROM %s) written) %s WHERE (%s) IS TRUE)",
 		strings.Join(terms, ", "), strings.Join(generated, ", "), strings.Join(columns, ", "), p.source(),
 		ident.Quote(t.Name.Name), constraint.Predicate)
 }

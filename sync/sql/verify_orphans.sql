@@ -11,7 +11,7 @@ JOIN pg_class parent ON parent.oid = k.confrelid,
 LATERAL (
     SELECT string_agg(format('c.%I', c.attname), ', ' ORDER BY u.n),
            string_agg(format('p.%I::%s OPERATOR(%s.%s) c.%I::%s%s', p.attname, format_type(o.oprleft, -1), o.oprnamespace::regnamespace, o.oprname,
-               c.attname, format_type(o.oprright, -1), ' COLLATE ' || nullif(p.attcollation, 0)::regcollation), ' AND '),
+               c.attname, format_type(o.oprright, -1), ' COLLATE ' || nullif(p.attcollation, 0)::regcollation), ' AND ' ORDER BY u.n),
            bool_and(o.oprname = '='),
            bool_or(EXISTS (SELECT FROM pg_type y JOIN pg_roles r ON r.oid = y.typowner, pg_type compared
                            WHERE y.oid = mm_private.base_type(c.atttypid) AND NOT r.rolsuper

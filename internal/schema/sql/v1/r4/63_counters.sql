@@ -41,7 +41,8 @@ BEGIN
     IF known = '{}' AND (SELECT relispartition FROM pg_class WHERE oid = target) THEN
         wanted := coalesce((SELECT counters FROM mm.tables
                             WHERE counters <> '{}' AND pg_partition_root(rel) = pg_partition_root(target)
-                              AND counters <@ ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = target) LIMIT 1), '{}');
+                              AND counters <@ ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = target)
+                            ORDER BY cardinality(counters) DESC, counters LIMIT 1), '{}');
     ELSIF before IS NULL THEN
         wanted := known;
     END IF;

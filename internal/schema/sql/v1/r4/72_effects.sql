@@ -16,7 +16,7 @@ SET search_path = pg_catalog, pg_temp SET row_security = off SET extra_float_dig
 DECLARE
     runner text := (SELECT mm_private.runner(relowner) FROM pg_class WHERE oid = c.conrelid);
     query  text := format($q$SET LOCAL search_path = pg_catalog, pg_temp;
-                             SELECT set_config('mm.broken', EXISTS (SELECT FROM ONLY %s WHERE NOT (%s))::text, true)$q$,
+                             SELECT set_config('mm.broken', EXISTS (SELECT FROM ONLY %s WHERE (%s) IS FALSE)::text, true)$q$,
         c.conrelid::regclass, coalesce(pg_get_expr(c.conbin, c.conrelid),
             (SELECT format('num_nulls(%I) = 0', attname) FROM pg_attribute WHERE attrelid = c.conrelid AND attnum = c.conkey[1])));
     broken text;
