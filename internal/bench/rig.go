@@ -87,7 +87,7 @@ type replicator interface {
 
 // with builds a rig, measures on it, and checks that its nodes end equal.
 func (t trial) with(ctx context.Context, s shape, measure func(*rig) (figures, error)) (values figures, err error) {
-	r := &rig{trial: t, shape: s, replicator: map[kind]replicator{pgmm: ours{}, builtin: subscription{}, pglogical: extension{}, plain: none{}}[t.kind]}
+	r := &rig{trial: t, shape: s, replicator: map[kind]replicator{pgmm: &ours{}, builtin: subscription{}, pglogical: extension{}, plain: none{}}[t.kind]}
 	if r.cluster, err = devcluster.New(t.programs, ""); err != nil {
 		return nil, err
 	}

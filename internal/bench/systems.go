@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 
 	"golang.org/x/sync/errgroup"
 
+	"pgmm/internal/admin"
 	"pgmm/internal/localpg"
 	"pgmm/internal/pg"
+	"pgmm/internal/transport"
 )
 
 // ours is pgmm, in all directions and with all its guarantees.
-type ours struct{}
+// Like the peers it is steered over an open connection: mmctl would first derive its key, which is slow on purpose.
+type ours struct{ client *admin.Client }
 
-func (ours) connect(ctx context.Context, r *rig) error {
+func (o *ours) connect(ctx context.Context, r *rig) error {
 	for i, node := range r.nodes {
 		node.Args, node.Env = r.args, []string{"MM_PEER_DSN=" + r.remote[i].Reveal()}
 	}
@@ -29,12 +34,42 @@ func (ours) connect(ctx context.Context, r *rig) error {
 	return nil
 }
 
-func (ours) setPaused(ctx context.Context, r *rig, paused bool) error {
+func (o *ours) setPaused(ctx context.Context, r *rig, paused bool) (err error) {
+	if o.client == nil {
+		if o.client, err = adminClient(r.cluster.SecretFile()); err != nil {
+			return err
+		}
+	}
+	steer := admin.Resume
+	if paused {
+		steer = admin.Pause
+	}
 	var calls errgroup.Group
 	for _, node := range r.nodes {
-		calls.Go(func() error { return node.Run(ctx, map[bool]string{true: "pause", false: "resume"}[paused]).Err() })
+		calls.Go(func() error {
+			_, err := steer.Call(ctx, o.client, node.Address, admin.PauseRequest{})
+			return err
+		})
 	}
 	return calls.Wait()
+}
+
+func adminClient(secretFile string) (*admin.Client, error) {
+	text, err := os.ReadFile(secretFile) //nolint:gosec // the rig's own
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := transport.ParseSecrets(string(text))
+	if err != nil {
+		return nil, err
+	}
+	keys, err := transport.NewKeys(secrets...)
+	if err != nil {
+		return nil, err
+	}
+	return admin.NewClient(func(ctx context.Context, address string) (net.Conn, error) {
+		return keys.Dial(ctx, address, transport.Admin)
+	}), nil
 }
 
 // subscription is built-in logical replication at its fastest: one way, binary,
