@@ -23,6 +23,8 @@ var (
 	needsSQL string
 	//go:embed sql/shapes.sql
 	shapesSQL string
+	//go:embed sql/reordered.sql
+	reorderedSQL string
 )
 
 // CheckSchema reports all that would keep the donor's schema from the local
@@ -40,7 +42,22 @@ func CheckSchema(ctx context.Context, local *pgx.Conn, donorDSN pg.DSN, options 
 	if err == nil {
 		err = d.checkNeeds(ctx, local, donor, options)
 	}
-	return errors.Join(checkWhole(ctx, donor), err)
+	return errors.Join(checkWhole(ctx, donor), checkRowTypes(ctx, donor), err)
+}
+
+func checkRowTypes(ctx context.Context, donor pg.DB) error {
+	var problems []problem.Problem
+	var table string
+	rows, _ := donor.Query(ctx, reorderedSQL)
+	_, err := pgx.ForEachRow(rows, []any{&table}, func() error {
+		problems = append(problems, problem.Problem{
+			What: fmt.Sprintf("a copy of table %s would have its inherited columns first, and a column holds its row type", table),
+			Why:  "such values travel as text, so their fields would change places",
+			Fix:  "make the schema yourself, that table with the donor's order of columns and then ALTER TABLE ... INHERIT, and join with --schema-exists",
+		})
+		return nil
+	})
+	return cmp.Or(err, problem.Join(problems))
 }
 
 func checkWhole(ctx context.Context, donor pg.DB) error {

@@ -8,6 +8,17 @@ SELECT n.nspname, c.relname, ARRAY(
     SELECT format('type %s AS ENUM (%s)', enumtypid::regtype, string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder))
     FROM pg_enum WHERE enumtypid IN (SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid) GROUP BY enumtypid
     UNION
+    -- The text of a composite value has its fields by place.
+    SELECT format('type %s with the fields %s', id::regtype, string_agg(quote_ident(attname), ', ' ORDER BY attnum)) FROM (
+        WITH RECURSIVE used(id) AS (
+            SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND atttypid >= 16384
+            UNION
+            SELECT part FROM used JOIN pg_type t ON t.oid = id,
+                unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)) part
+            WHERE part >= 16384)
+        TABLE used) used
+    JOIN pg_attribute ON attrelid = (SELECT typrelid FROM pg_type WHERE oid = id) AND attnum > 0 AND NOT attisdropped GROUP BY id
+    UNION
     SELECT pg_get_constraintdef(oid, true) FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('p', 'u', 'x')
     UNION
     SELECT 'unique index' || substring(pg_get_indexdef(indexrelid, 0, true) FROM ' USING .*') FROM pg_index

@@ -35,6 +35,12 @@ WITH RECURSIVE space AS (
            format_type(atttypid, atttypmod), NULL
     FROM rel r JOIN pg_attribute ON attrelid = r.oid WHERE attnum > 0 AND NOT attisdropped AND r.relkind <> 'S'
     UNION ALL
+    -- The text of a composite value has its fields by place.
+    SELECT NULL, 'order of the fields of type ' || r.name, 'tables', false,
+           ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)::text, NULL
+    FROM rel r WHERE r.reltype IN (SELECT unnest(mm_private.types_within(ARRAY(
+        SELECT DISTINCT atttypid FROM mm.tables t JOIN pg_attribute ON attrelid = t.rel AND attnum > 0 AND atttypid >= 16384))))
+    UNION ALL
     SELECT r.oid, format('rules of column %s.%I', r.name, attname), 'tables', false,
            concat_ws(' ', CASE WHEN attnotnull THEN 'NOT NULL' END, CASE WHEN attidentity <> '' THEN 'IDENTITY' END,
                CASE WHEN attgenerated <> '' THEN 'GENERATED' WHEN atthasdef THEN 'DEFAULT' END),
