@@ -102,6 +102,7 @@ func (m *member) reporters() []func(context.Context, *report) error {
 		m.reportDoubts,
 		m.reportReaders,
 		m.reportSequences,
+		m.reportSettings,
 		m.reportSubscriptions,
 		m.reportSync,
 	}

@@ -57,6 +57,10 @@ func Run(ctx context.Context, dsn pg.DSN, request admin.DDLRequest) (done admin.
 		return done, err
 	}
 	defer pg.Close(conn)
+	// From 17 on, the server or the database may have turned them off.
+	if _, err := conn.Exec(ctx, `SELECT pg_catalog.set_config('event_triggers', 'on', false) WHERE pg_catalog.current_setting('event_triggers', true) IS NOT NULL`); err != nil {
+		return done, err
+	}
 	rows, _ := conn.Query(ctx, `
 		SELECT coalesce(sql, ''), outline, mm_private.is_unseen(outline), next IS NULL FROM mm_private.statements(convert_to($1, 'UTF8'))`, script)
 	statements, err := pgx.CollectRows(rows, pgx.RowToStructByPos[statement])

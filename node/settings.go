@@ -1,0 +1,39 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"pgmm/internal/problem"
+)
+
+// reportSettings finds what can be changed under a running node, and defeats it without an error.
+func (m *member) reportSettings(ctx context.Context, r *report) error {
+	var triggersOff bool
+	var disabled []string
+	var standbys string
+	if err := m.db.QueryRow(ctx, `
+		SELECT current_setting('event_triggers', true) IS NOT DISTINCT FROM 'off', current_setting('synchronous_standby_names'),
+		       ARRAY(SELECT format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname) FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
+		             WHERE evtenabled <> 'A' AND pronamespace = 'mm_private'::regnamespace ORDER BY evtname)`).Scan(&triggersOff, &standbys, &disabled); err != nil {
+		return err
+	}
+	const uncaptured = "DDL that runs there can stay on that node, unnoticed"
+	if triggersOff {
+		r.Problems = append(r.Problems, problem.Problem{
+			What: "event_triggers is off in its database", Why: uncaptured, Fix: "turn that setting on again, and run `mmctl verify`"})
+	}
+	if len(disabled) > 0 {
+		r.Problems = append(r.Problems, problem.Problem{
+			What: "an event trigger of pgmm is disabled in its database", Why: uncaptured, Fix: strings.Join(disabled, " ") + " then run `mmctl verify`"})
+	}
+	if strings.Contains(standbys, "*") {
+		r.Warnings = append(r.Warnings, problem.Problem{
+			What: fmt.Sprintf("its server takes pgmm's links for synchronous standbys, as synchronous_standby_names is %q", standbys),
+			Why:  "a link then confirms commits that no standby has, and commits can hang on a conflict or a paused link",
+			Fix:  "list the standbys by name",
+		})
+	}
+	return nil
+}
