@@ -37,6 +37,9 @@ func (tx *Tx) evictClashes(ctx context.Context, t *table, candidates []*keyed) (
 	}
 	c := &contest{candidates: candidates, rivalAt: map[string]int{}}
 	for _, constraint := range t.Constraints {
+		if constraint.Invalid { // no reason for a row to go
+			continue
+		}
 		if err := tx.findClashes(ctx, t.Table, constraint, c); err != nil {
 			return nil, err
 		}

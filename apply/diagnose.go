@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"strings"
 
@@ -64,6 +65,9 @@ func (a *applier) explain(ctx context.Context, stuck *stuckError) string {
 	text := cause.Error()
 	if pgErr := (*pgconn.PgError)(nil); errors.As(cause, &pgErr) {
 		text = fmt.Sprintf("%s (SQLSTATE %s)", pgErr.Message, pgErr.Code)
+		if inTable != nil && a.session.isInvalid(inTable.table, pgErr.ConstraintName) {
+			text += "; that index is invalid: drop it if its build has failed"
+		}
 	}
 	changes := stuck.txn.Changes
 	culprit := sort.Search(len(changes), func(last int) bool {
@@ -85,6 +89,11 @@ func (a *applier) explain(ctx context.Context, stuck *stuckError) string {
 		return fmt.Sprintf("table %s: %s", inTable.table, text)
 	}
 	return text
+}
+
+func (s *Session) isInvalid(name ident.Table, constraint string) bool {
+	t := s.tables.get(name)
+	return t != nil && slices.ContainsFunc(t.Constraints, func(c catalog.Constraint) bool { return c.Name == constraint && c.Invalid })
 }
 
 // describeKey returns ", key (id)=(7)", or the row where the table has no key or is unknown.

@@ -106,7 +106,9 @@ type Constraint struct {
 	Predicate        string
 	NullsNotDistinct bool
 	Deferrable       bool
-	Terms            []Term
+	// Invalid is an index that is being built, or whose build failed. It is enforced, but on this node only.
+	Invalid bool
+	Terms   []Term
 }
 
 // Term compares one expression of two rows.

@@ -72,6 +72,7 @@ SELECT json_build_object(
             'Predicate', coalesce(pg_get_expr(i.indpred, i.indrelid), 'true'),
             'NullsNotDistinct', i.indnullsnotdistinct,
             'Deferrable', NOT i.indimmediate,
+            'Invalid', NOT i.indisvalid,
             'Terms', (
                 SELECT json_agg(json_build_object(
                     'Operator', t.operator,
