@@ -38,7 +38,9 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn, d *draft) error {
 		tx.entry.Default = conflict.Version{At: tx.entry.Last, Node: tx.author}
 	}
 	if tx.source == conflict.Streamed {
-		tx.entry.Peer, tx.entry.Position = tx.author, max(last.Commit, last.End)
+		if err := tx.passOver(ctx, txns...); err != nil {
+			return err
+		}
 	}
 
 	finish := tx.encoder.Start(events)

@@ -92,19 +92,31 @@ func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (ident.LSN
 			return 0, fmt.Errorf("create the slot %s on %q: %w", cfg.Link.Name(), cfg.PeerName, err)
 		}
 	}
+	mark, err := lastLandmark(ctx, local, cfg.Link.From)
+	if err != nil {
+		return 0, err
+	}
 	var confirmed, end ident.LSN
-	var lost bool
+	var lost, foreign bool
+	var seen sighting
 	asking, cancel := context.WithTimeout(ctx, pgoutput.SilenceLimit)
 	defer cancel()
 	err = peer.QueryRow(asking, `
 		SELECT coalesce(confirmed_flush_lsn, '0/0')::text, pg_current_wal_insert_lsn()::text,
-		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
-		FROM pg_replication_slots s WHERE slot_name = $1`, cfg.Link.Name()).Scan(&confirmed, &end, &lost)
+		       wal_status IS NOT DISTINCT FROM 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, database IS DISTINCT FROM current_database(),
+		       CASE WHEN $2::bigint <> 0 AND current_setting('track_commit_timestamp')::boolean THEN pg_xact_commit_timestamp($2::bigint::text::xid) END,
+		       pg_snapshot_xmax(pg_current_snapshot())
+		FROM pg_replication_slots s WHERE slot_name = $1`, cfg.Link.Name(), mark.XID).Scan(&confirmed, &end, &lost, &foreign, &seen.committedAt, &seen.recent)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return 0, gap(cfg, "is gone: it was dropped, or that database was restored or failed over")
 	case err != nil:
 		return 0, err
+	case foreign: // a fetch would pass over the original's changes
+		return 0, &problem.Problem{
+			What: fmt.Sprintf("the database at %s is a copy of that of %q: the slot %s belongs to another", cfg.Peer, cfg.PeerName, cfg.Link.Name()),
+			Fix:  "give the original its name back, or that node a --peer-dsn that reaches it; the link then resumes by itself",
+		}
 	case lost:
 		return 0, gap(cfg, "was invalidated, and the WAL that it kept is gone")
 	case confirmed == 0:
@@ -116,7 +128,11 @@ func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (ident.LSN
 	case end < applied:
 		return 0, gap(cfg, fmt.Sprintf("ends at %s, before %s that this node has applied: that database was restored", end, applied))
 	}
-	return applied, nil
+	denied, err := seen.denies(asking, peer, mark)
+	if denied {
+		return 0, gap(cfg, fmt.Sprintf("lacks the commit of %s that this node has applied: that database was restored", mark.At))
+	}
+	return applied, err
 }
 
 func gap(cfg Config, what string) error {

@@ -52,6 +52,8 @@ type Session struct {
 	reusedUntil ident.Timestamp
 	self        ident.NodeID
 	tables      knownTables
+	// keepsLandmarks is as the journal was when the session began.
+	keepsLandmarks bool
 	// These three serve the open transaction, and keep their memory for the next.
 	outgoing pg.Outgoing
 	encoder  journal.Encoder
@@ -83,6 +85,9 @@ func (s *Session) setUp(ctx context.Context, conn *pgx.Conn) (err error) {
 		return err
 	}
 	if s.originID, err = journal.MapOrigin(ctx, conn, s.origin); err != nil {
+		return err
+	}
+	if s.keepsLandmarks, err = journal.KeepsLandmarks(ctx, conn); err != nil {
 		return err
 	}
 	remap, err := journal.ReadRemap(ctx, conn)

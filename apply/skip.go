@@ -76,7 +76,9 @@ func (tx *Tx) setAside(ctx context.Context, txn *change.Txn, reason string) erro
 		return err
 	}
 	tx.cover(txn.CommittedAt)
-	tx.entry.Peer, tx.entry.Position = tx.author, max(txn.Commit, txn.End)
+	if err := tx.passOver(ctx, txn); err != nil {
+		return err
+	}
 	return tx.appendPart(ctx, events)
 }
 

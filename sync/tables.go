@@ -32,11 +32,12 @@ func Include(ctx context.Context, db pg.DB, tables []ident.Table) error {
 	return alter(ctx, db, tables, `SELECT mm.adopt($1::text::regclass)`)
 }
 
-// lockOrderSQL lists a table after its excluded ancestors, whose guards may change with it.
+// lockOrderSQL lists a table after its excluded or unlogged ancestors, whose guards may change with it.
 const lockOrderSQL = `
 	WITH RECURSIVE up(rel, height) AS (
 		SELECT $1::text::regclass, 0 UNION SELECT inhparent::regclass, height + 1 FROM up JOIN pg_inherits ON inhrelid = rel)
-	SELECT string_agg('ONLY ' || rel::text, ', ' ORDER BY height DESC) FROM up WHERE height = 0 OR rel IN (SELECT rel FROM mm.excluded)`
+	SELECT string_agg('ONLY ' || rel::text, ', ' ORDER BY height DESC) FROM up JOIN pg_class c ON c.oid = rel
+	WHERE height = 0 OR relpersistence = 'u' OR rel IN (SELECT rel FROM mm.excluded)`
 
 // alter locks one table at a time, in the order that workers and applications do, so that it closes no cycle with them.
 func alter(ctx context.Context, db pg.DB, tables []ident.Table, statement string) error {

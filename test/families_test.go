@@ -61,6 +61,16 @@ func TestFamiliesOfTables(t *testing.T) {
 		ddlRunBlock(t, c, a, "fenced", "a foreign partition", `CREATE FOREIGN TABLE events_5 PARTITION OF events FOR VALUES IN (5) SERVER nowhere`)
 	})
 
+	t.Run("an unlogged parent has the guard while a child of it replicates", func(t *testing.T) {
+		const guards = `SELECT tgname FROM pg_trigger WHERE tgrelid = 'scratch'::regclass AND tgname LIKE '%guard'`
+		a.Exec(t, `CREATE UNLOGGED TABLE scratch (id int); CREATE TABLE lasting () INHERITS (scratch)`)
+		for _, step := range [][2]string{{"UNLOGGED", "mm_parent_guard"}, {"LOGGED", "mm_guard"}, {"UNLOGGED", "mm_parent_guard"}} {
+			a.Exec(t, `ALTER TABLE scratch SET `+step[0])
+			c.Wait(t)
+			c.WantRows(t, guards, step[1])
+		}
+	})
+
 	t.Run("an excluded parent lets no write past the guard", func(t *testing.T) {
 		const guards = `SELECT count(*) FROM pg_trigger WHERE tgrelid = 'base'::regclass`
 		a.Ctl(t, "table", "exclude", "base")
@@ -69,6 +79,7 @@ func TestFamiliesOfTables(t *testing.T) {
 		joined := inBackground(t, joiner, "join", a.Address)
 		awaitSyncState(t, joiner, "public.slow", "DATASYNC")
 		wantRefusedWrite(t, joiner, "UPDATE base SET id = 2", "join")
+		wantRefusedWrite(t, joiner, "UPDATE scratch SET id = 2", "join")
 		joiner.Exec(t, "DROP ROLE hold")
 		testpg.Must(t, joined().Err())
 		c.WantRows(t, guards, "1")

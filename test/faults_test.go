@@ -2,6 +2,7 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"pgmm/apply"
+	"pgmm/internal/ident"
 	"pgmm/internal/localpg"
 	"pgmm/internal/pg"
 	"pgmm/internal/testcluster"
@@ -76,6 +79,9 @@ func TestTheWrongFolderOrDatabaseIsRefused(t *testing.T) {
 		a.Resume(t)
 		clone := b.Server.DSN("clone")
 		refused(t, "it is a copy", "--dsn", clone.Reveal())
+		link := ident.Link{Cluster: ident.ClusterID(a.Rows(t, `SELECT cluster_id FROM mm.identity`)[0]), From: 2, To: 1}
+		err := apply.Prepare(t.Context(), apply.Config{Link: link, PeerName: b.Name, Local: a.DSN, Peer: clone})
+		wantText(t, fmt.Sprint(err), `is a copy of that of "b"`)
 		a.Ctl(t, "uninstall", "--yes", "--dsn", clone.Reveal())
 		db := testpg.Connect(t, clone)
 		testpg.Exec(t, db, `ALTER TABLE t ADD plain text; INSERT INTO t DEFAULT VALUES`)
@@ -101,6 +107,10 @@ func TestTheWrongFolderOrDatabaseIsRefused(t *testing.T) {
 		b.StartPostgres(t)
 		awaitStatusText(t, a, "restored from a backup")
 		wantText(t, a.CtlFails(t, "status"), "mmctl leave b --force")
+
+		b.Exec(t, `INSERT INTO t VALUES (-1); SELECT pg_logical_emit_message(true, 'beyond what a has applied', repeat('x', 8 << 20))`)
+		awaitStatusText(t, a, "lacks the commit of")
+		a.WantRows(t, `SELECT id FROM t WHERE id < 0`)
 	})
 }
 

@@ -119,6 +119,11 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 			other.Equal(t, joinTables...)
 			donor.Exec(t, `CREATE FUNCTION late() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 				CREATE CONSTRAINT TRIGGER late AFTER INSERT ON base FOR EACH ROW EXECUTE FUNCTION late()`)
+			donor.Exec(t, `CREATE FUNCTION answer() RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE TABLE answers (n int DEFAULT answer())`)
+			donor.Exec(t, `ALTER TABLE answers ALTER n DROP DEFAULT; CREATE OR REPLACE FUNCTION answer() RETURNS int LANGUAGE sql AS 'SELECT 2'`)
+			donor.Exec(t, `ALTER TABLE answers ALTER n SET DEFAULT answer()`)
+			other.Wait(t)
+			joiner.WantRows(t, `SELECT answer()`, "2")
 			donor.Ctl(t, "verify")
 			joiner.Session(t, `SET mm.local_ddl = on; ALTER TYPE mood ADD VALUE 'odd'; ALTER FUNCTION positive STRICT; ALTER TABLE child FORCE ROW LEVEL SECURITY`)
 			wantText(t, donor.CtlFails(t, "verify"), "type public.mood differs", "function public.positive(integer) differs", "row security of public.child differs")
@@ -179,4 +184,26 @@ func TestJoinCopiesTheSchema(t *testing.T) {
 		c.Equal(t, joinTables...)
 		c.WantRows(t, "SELECT note FROM child ORDER BY id", "kept", "orphan")
 	})
+}
+
+func TestTheFieldsOfARowTypeKeepTheirPlaces(t *testing.T) {
+	t.Parallel()
+	const history = `CREATE TABLE history (id int PRIMARY KEY, was child[]);`
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Schema: `
+		CREATE TABLE parent (id int); CREATE TABLE child (owner text) INHERITS (parent); ALTER TABLE parent ADD note text;` + history + `
+		INSERT INTO history VALUES (1, ARRAY[ROW(1, 'alice', 'hi')::child])`})
+	a := c.Nodes[0]
+	b := c.AddNode(t, testcluster.NodeOptions{Server: a.Server})
+	wantText(t, b.CtlFails(t, "join", a.Address), "a copy of table public.child would have its inherited columns first")
+
+	b.Session(t, `CREATE TABLE parent (id int, note text); CREATE TABLE child (owner text) INHERITS (parent);`+history)
+	wantText(t, b.CtlFails(t, "join", a.Address, "--schema-exists"), "only the donor has type public.child with the fields id, owner, note")
+
+	b.Session(t, `DROP TABLE history, child; CREATE TABLE child (id int, owner text, note text); ALTER TABLE child INHERIT parent;`+history)
+	b.Join(t, a, "--schema-exists")
+	b.WantRows(t, `SELECT was[1].owner FROM history`, "alice")
+	a.Ctl(t, "verify")
+
+	b.Session(t, `SET mm.local_ddl = on; ALTER TABLE child DROP owner; ALTER TABLE child ADD owner text`)
+	wantText(t, a.CtlFails(t, "verify"), "order of the fields of type public.child differs")
 }

@@ -37,6 +37,8 @@ type Part struct {
 	// Peer and Position are zero for what did not come from a stream.
 	Peer     ident.NodeID
 	Position ident.LSN
+	// Landmark may be set only if the journal keeps them.
+	Landmark Landmark
 	// First and Last bound the versions in the whole entry so far.
 	First, Last ident.Timestamp
 	// Default is the version of the rows that no part lists.
@@ -45,21 +47,29 @@ type Part struct {
 	Events   []byte
 }
 
-const appendSQL = `
-	INSERT INTO mm.journal (xid, part, peer, position, first_at, last_at, default_at, default_node, versions, events)
-	VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9)`
+const (
+	appendColumns = `INSERT INTO mm.journal (xid, part, peer, position, first_at, last_at, default_at, default_node, versions, events`
+	appendValues  = `) VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9`
+
+	appendSQL         = appendColumns + appendValues + `)`
+	appendLandmarkSQL = appendColumns + `, landmark_xid, landmark_at` + appendValues + `, $10, $11)`
+)
 
 // Append adds a part to the entry of the current transaction. It bypasses pgx's encoding, which would copy the megabytes.
 func Append(ctx context.Context, conn *pgx.Conn, p Part) error {
-	statement, err := conn.Prepare(ctx, appendSQL, appendSQL)
-	if err != nil {
-		return err
-	}
-	values := [][]byte{
+	sql, values := appendSQL, [][]byte{
 		fmt.Append(nil, p.Number), fmt.Appendf(nil, "%d", p.Peer), fmt.Append(nil, p.Position), fmt.Append(nil, p.First), fmt.Append(nil, p.Last),
 		fmt.Append(nil, p.Default.At), fmt.Appendf(nil, "%d", p.Default.Node), p.Versions, p.Events,
 	}
-	formats := []int16{7: pgx.BinaryFormatCode, 8: pgx.BinaryFormatCode}
+	if p.Landmark != (Landmark{}) {
+		sql, values = appendLandmarkSQL, append(values, fmt.Append(nil, p.Landmark.XID), fmt.Append(nil, p.Landmark.At))
+	}
+	statement, err := conn.Prepare(ctx, sql, sql)
+	if err != nil {
+		return err
+	}
+	formats := make([]int16, len(values))
+	formats[7], formats[8] = pgx.BinaryFormatCode, pgx.BinaryFormatCode
 	_, err = conn.PgConn().ExecPrepared(ctx, statement.Name, values, formats, nil).Close()
 	return err
 }

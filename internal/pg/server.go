@@ -21,6 +21,7 @@ type DB interface {
 
 // SQLSTATE codes that we act on.
 const (
+	InvalidParameter   = "22023"
 	UniqueViolation    = "23505"
 	ExclusionViolation = "23P01"
 	DeadlockDetected   = "40P01"

@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -84,8 +85,26 @@ func Unadoptable(ctx context.Context, db pg.DB) ([]problem.Problem, error) {
 	return unadoptable(ctx, db, maxTables)
 }
 
+// inspectionSQL returns the functions that ask about users' tables, with their revisions.
+func inspectionSQL() (string, error) {
+	var all []byte
+	for _, s := range (stage{}).later(files, Format) {
+		for _, name := range s.files(files) {
+			if path.Base(name) != "30_inspect.sql" {
+				continue
+			}
+			text, err := files.ReadFile(name)
+			if err != nil {
+				return "", err
+			}
+			all = append(all, text...)
+		}
+	}
+	return string(all), nil
+}
+
 func unadoptable(ctx context.Context, db pg.DB, limit int) ([]problem.Problem, error) {
-	text, err := files.ReadFile("sql/v1/30_inspect.sql")
+	text, err := inspectionSQL()
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +114,7 @@ func unadoptable(ctx context.Context, db pg.DB, limit int) ([]problem.Problem, e
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // a failed rollback closes the connection, to the same effect
 	setup := `SET LOCAL mm.local_ddl = on; SET LOCAL session_replication_role = replica;`
-	if _, err := tx.Exec(ctx, setup+strings.ReplaceAll(string(text), "mm_private.", "pg_temp.")); err != nil {
+	if _, err := tx.Exec(ctx, setup+strings.ReplaceAll(text, "mm_private.", "pg_temp.")); err != nil {
 		return nil, err
 	}
 	var tables int

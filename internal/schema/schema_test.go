@@ -198,3 +198,19 @@ func TestOpenSessionWritesAfterAColumnsTypeHasChanged(t *testing.T) {
 		})
 	}
 }
+
+func TestObstaclesAreFoundByTheLatestRulesBeforeInstalling(t *testing.T) {
+	t.Parallel()
+	conn, err := pg.Connect(t.Context(), testpg.DatabaseOn(t, testpg.Server(t)), "test", nil)
+	testpg.Must(t, err)
+	defer pg.Close(conn)
+	testpg.Exec(t, conn, `SET search_path = public; CREATE ROLE forced;
+		CREATE FUNCTION apart(int, int) RETURNS float8 IMMUTABLE LANGUAGE sql RETURN $1 - $2;
+		CREATE TYPE span AS RANGE (subtype = int, subtype_diff = apart);
+		CREATE TABLE t (a int, b int); CREATE INDEX ON t USING gist (span(a, b));
+		ALTER TABLE t OWNER TO forced, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; RESET search_path`)
+	problems, err := schema.Unadoptable(t.Context(), conn)
+	if err != nil || len(problems) != 1 || !strings.Contains(problems[0].What, "forces row security") {
+		t.Errorf("got %v, %v", problems, err)
+	}
+}

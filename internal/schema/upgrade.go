@@ -47,7 +47,7 @@ func readStage(ctx context.Context, db pg.DB) (s stage, err error) {
 const revisionLockWait = "2s"
 
 // ErrPostponed means that a revision is still due. The schema can be used without it.
-var ErrPostponed = errors.New("an open transaction that has run DDL keeps the schema mm from being revised")
+var ErrPostponed = errors.New("an open transaction keeps the schema mm from being revised")
 
 // Upgrade brings the schema that an older release installed up to date, in one transaction.
 func Upgrade(ctx context.Context, db pg.DB) error { return upgrade(ctx, db, files, Format) }
