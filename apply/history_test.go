@@ -35,7 +35,7 @@ func TestALinkResumesOnlyInTheHistoryThatItHasApplied(t *testing.T) {
 
 func TestALinkGoesOnWhileLandmarksArePostponed(t *testing.T) {
 	r := newRig(t, 2, `CREATE TABLE t (id int PRIMARY KEY)`)
-	r.exec(1, `SET mm.local_ddl = on; ALTER TABLE mm.journal DROP landmark_xid, DROP landmark_at`)
+	r.exec(1, `SET mm.local_ddl = on; ALTER TABLE mm.journal DROP landmark_xid, DROP landmark_at, DROP landmark_end`)
 	r.exec(0, `INSERT INTO t VALUES (1)`)
 	r.deliver(0, 1)
 	r.wantEverywhere(`TABLE t`, "1")

@@ -79,22 +79,23 @@ func connectPeer(ctx context.Context, cfg Config) (*pgx.Conn, error) {
 }
 
 // position returns where the stream resumes, having checked that the slot can serve it from there.
-func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (ident.LSN, error) {
+func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (resumption, error) {
+	var none resumption
 	positions, err := journal.Positions(ctx, local)
 	if err != nil {
-		return 0, err
+		return none, err
 	}
 	applied, known := positions[cfg.Link.From]
 	if !known {
 		if _, err := peer.Exec(ctx, `
 			SELECT pg_create_logical_replication_slot($1, 'pgoutput') WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)`,
 			cfg.Link.Name()); err != nil {
-			return 0, fmt.Errorf("create the slot %s on %q: %w", cfg.Link.Name(), cfg.PeerName, err)
+			return none, fmt.Errorf("create the slot %s on %q: %w", cfg.Link.Name(), cfg.PeerName, err)
 		}
 	}
 	mark, err := lastLandmark(ctx, local, cfg.Link.From)
 	if err != nil {
-		return 0, err
+		return none, err
 	}
 	var confirmed, end ident.LSN
 	var lost, foreign bool
@@ -109,30 +110,34 @@ func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (ident.LSN
 		FROM pg_replication_slots s WHERE slot_name = $1`, cfg.Link.Name(), mark.XID).Scan(&confirmed, &end, &lost, &foreign, &seen.committedAt, &seen.recent)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return 0, gap(cfg, "is gone: it was dropped, or that database was restored or failed over")
+		return none, gap(cfg, "is gone: it was dropped, or that database was restored or failed over")
 	case err != nil:
-		return 0, err
+		return none, err
 	case foreign: // a fetch would pass over the original's changes
-		return 0, &problem.Problem{
+		return none, &problem.Problem{
 			What: fmt.Sprintf("the database at %s is a copy of that of %q: the slot %s belongs to another", cfg.Peer, cfg.PeerName, cfg.Link.Name()),
 			Fix:  "give the original its name back, or that node a --peer-dsn that reaches it; the link then resumes by itself",
 		}
 	case lost:
-		return 0, gap(cfg, "was invalidated, and the WAL that it kept is gone")
+		return none, gap(cfg, "was invalidated, and the WAL that it kept is gone")
 	case confirmed == 0:
-		return 0, fmt.Errorf("the slot %s on %q is still being created", cfg.Link.Name(), cfg.PeerName)
+		return none, fmt.Errorf("the slot %s on %q is still being created", cfg.Link.Name(), cfg.PeerName)
 	case !known:
-		return confirmed, journal.Append(ctx, local, journal.Part{Peer: cfg.Link.From, Position: confirmed})
+		return resumption{confirmed, confirmed}, journal.Append(ctx, local, journal.Part{Peer: cfg.Link.From, Position: confirmed})
 	case confirmed > applied:
-		return 0, gap(cfg, fmt.Sprintf("is at %s and this node at %s: the slot was made again or read by another, or this database was restored", confirmed, applied))
+		return none, gap(cfg, fmt.Sprintf("is at %s and this node at %s: the slot was made again or read by another, or this database was restored", confirmed, applied))
 	case end < applied:
-		return 0, gap(cfg, fmt.Sprintf("ends at %s, before %s that this node has applied: that database was restored", end, applied))
+		return none, gap(cfg, fmt.Sprintf("ends at %s, before %s that this node has applied: that database was restored", end, applied))
+	case mark.XID == 0:
+		return resumption{applied, applied}, nil
+	case applied-mark.End < xidLasts:
+		if denied, err := seen.denies(asking, peer, mark); err != nil {
+			return none, err
+		} else if denied {
+			return none, gap(cfg, fmt.Sprintf("lacks the commit of %s that this node has applied: that database was restored", mark.At))
+		}
 	}
-	denied, err := seen.denies(asking, peer, mark)
-	if denied {
-		return 0, gap(cfg, fmt.Sprintf("lacks the commit of %s that this node has applied: that database was restored", mark.At))
-	}
-	return applied, err
+	return resumption{read: max(confirmed, mark.End), applied: applied}, nil
 }
 
 func gap(cfg Config, what string) error {

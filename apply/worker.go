@@ -173,13 +173,18 @@ func (w *Worker) follow(ctx context.Context, a *applier, peer *pgx.Conn) error {
 		return err
 	}
 	defer stream.Close()
-	w.started(stream, from, a)
+	w.started(stream, from.applied, a)
 	defer w.stopped()
 
 	for {
 		txns, err := stream.Next()
 		if err != nil {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
+		}
+		if txns, err = from.news(w.cfg, txns); err != nil {
+			return err
+		} else if len(txns) == 0 {
+			continue
 		}
 		began := time.Now()
 		a.draftNow(txns)
@@ -198,15 +203,15 @@ func (w *Worker) follow(ctx context.Context, a *applier, peer *pgx.Conn) error {
 	}
 }
 
-func (w *Worker) openStream(ctx context.Context, s *Session, peer *pgx.Conn) (*pgoutput.Stream, ident.LSN, error) {
+func (w *Worker) openStream(ctx context.Context, s *Session, peer *pgx.Conn) (*pgoutput.Stream, resumption, error) {
 	from, err := position(ctx, w.cfg, s.conn, peer)
 	if err != nil {
 		pg.Close(peer)
-		return nil, 0, err
+		return nil, from, err
 	}
-	stream, err := w.source.Open(ctx, peer, from)
+	stream, err := w.source.Open(ctx, peer, from.read)
 	if err != nil {
-		return nil, 0, fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
+		return nil, from, fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 	}
 	return stream, from, nil
 }

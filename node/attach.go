@@ -117,9 +117,7 @@ func (m *member) attach(ctx context.Context) error {
 	if err := checkStampsTracked(ctx, conn); err != nil {
 		return err
 	}
-	if err := schema.Upgrade(ctx, conn); errors.Is(err, schema.ErrPostponed) {
-		m.log.Warn("upgrade postponed", "cause", err, "fix", "restart mmnode once that transaction has ended")
-	} else if err != nil {
+	if err := m.upgrade(ctx, conn); err != nil {
 		return err
 	}
 	if err := m.checkClockSinceLastRun(ctx, conn); err != nil {
@@ -183,4 +181,18 @@ func (n *node) connectFirst(ctx context.Context) (*pgx.Conn, error) {
 		}
 	}
 	return conn, nil
+}
+
+// upgrade has status warn of a revision that has to wait.
+func (m *member) upgrade(ctx context.Context, db pg.DB) error {
+	const task = "upgrade the schema"
+	err := schema.Upgrade(ctx, db)
+	if !errors.Is(err, schema.ErrPostponed) {
+		m.troubles.set(task, nil)
+		return err
+	}
+	postponed := &problem.Problem{What: err.Error(), Fix: "restart mmnode once that transaction, such as a pg_dump, has ended"}
+	m.troubles.set(task, postponed)
+	m.log.Warn("upgrade postponed", "cause", err, "fix", postponed.Fix)
+	return nil
 }

@@ -14,7 +14,10 @@ func (m *member) reportSettings(ctx context.Context, r *report) error {
 	var disabled []string
 	var standbys string
 	if err := m.db.QueryRow(ctx, `
-		SELECT current_setting('event_triggers', true) IS NOT DISTINCT FROM 'off', current_setting('synchronous_standby_names'),
+		SELECT EXISTS (SELECT FROM pg_settings WHERE name = 'event_triggers' AND setting = 'off' AND source IN ('configuration file', 'command line'))
+		    OR EXISTS (SELECT FROM pg_db_role_setting, unnest(setconfig) setting WHERE setting ~* '^event_triggers=(of|f|n|0)'
+		               AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))),
+		       current_setting('synchronous_standby_names'),
 		       ARRAY(SELECT format('ALTER EVENT TRIGGER %I ENABLE ALWAYS;', evtname) FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
 		             WHERE evtenabled <> 'A' AND pronamespace = 'mm_private'::regnamespace ORDER BY evtname)`).Scan(&triggersOff, &standbys, &disabled); err != nil {
 		return err
@@ -22,7 +25,7 @@ func (m *member) reportSettings(ctx context.Context, r *report) error {
 	const uncaptured = "DDL that runs there can stay on that node, unnoticed"
 	if triggersOff {
 		r.Problems = append(r.Problems, problem.Problem{
-			What: "event_triggers is off in its database", Why: uncaptured, Fix: "turn that setting on again, and run `mmctl verify`"})
+			What: "event_triggers is off for its server, its database or a role", Why: uncaptured, Fix: "turn that setting on again, and run `mmctl verify`"})
 	}
 	if len(disabled) > 0 {
 		r.Problems = append(r.Problems, problem.Problem{

@@ -72,7 +72,7 @@ func (j *Join) schemaSteps(ctx context.Context, local, donor *pgx.Conn) ([]step,
 	if err != nil {
 		return nil, err
 	}
-	if err := d.checkNeeds(ctx, local, donor, j.Schema); err != nil {
+	if err := errors.Join(checkRowTypes(ctx, donor), d.checkNeeds(ctx, local, donor, j.Schema)); err != nil {
 		return nil, err
 	}
 	return d.steps(ctx, donor, j.Schema.Omit, pg.MajorVersion(local.PgConn()))

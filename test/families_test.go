@@ -63,7 +63,10 @@ func TestFamiliesOfTables(t *testing.T) {
 
 	t.Run("an unlogged parent has the guard while a child of it replicates", func(t *testing.T) {
 		const guards = `SELECT tgname FROM pg_trigger WHERE tgrelid = 'scratch'::regclass AND tgname LIKE '%guard'`
-		a.Exec(t, `CREATE UNLOGGED TABLE scratch (id int); CREATE TABLE lasting () INHERITS (scratch)`)
+		a.Exec(t, `CREATE UNLOGGED TABLE scratch (id int);
+			CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN CREATE TABLE lasting () INHERITS (scratch); RETURN NULL; END';
+			CREATE TRIGGER route BEFORE INSERT ON scratch FOR EACH ROW EXECUTE FUNCTION route()`)
+		a.Exec(t, `INSERT INTO scratch VALUES (1)`)
 		for _, step := range [][2]string{{"UNLOGGED", "mm_parent_guard"}, {"LOGGED", "mm_guard"}, {"UNLOGGED", "mm_parent_guard"}} {
 			a.Exec(t, `ALTER TABLE scratch SET `+step[0])
 			c.Wait(t)

@@ -114,6 +114,35 @@ func TestTheWrongFolderOrDatabaseIsRefused(t *testing.T) {
 	})
 }
 
+func TestASnapshotFromAfterTheLastCommitIsNoticed(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: `CREATE TABLE t (id int PRIMARY KEY)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	const filler = `SELECT pg_logical_emit_message(true, 'filler', repeat('x', $1::integer << 20))::text`
+	passOverFiller := func() {
+		end := b.Rows(t, filler, 4)[0]
+		a.AwaitRows(t, `SELECT max(position) >= '`+end+`' FROM mm.journal`, "t")
+	}
+	data := b.Server.DataDir()
+	b.Stop(t)
+	testpg.Must(t, b.Server.Stop())
+	copyFolder(t, data, data+".backup")
+	b.StartPostgres(t)
+	passOverFiller()
+	b.Server.Kill() // which only puts its slot back
+	b.StartPostgres(t)
+	passOverFiller()
+
+	a.Pause(t)
+	b.Server.Kill()
+	copyFolder(t, data+".backup", data)
+	b.StartPostgres(t)
+	b.Exec(t, `INSERT INTO t VALUES (1)`)
+	b.Exec(t, filler, 16)
+	a.Resume(t)
+	awaitStatusText(t, a, "has a new commit at")
+}
+
 func TestAnAbsentPeerIsGivenUpAtTheLimit(t *testing.T) {
 	t.Parallel()
 	cluster := testcluster.Start(t, testcluster.Options{Schema: `CREATE TABLE t (id serial PRIMARY KEY)`, Args: []string{"--max-peer-wal", "8MB"}})

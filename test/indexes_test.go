@@ -17,6 +17,7 @@ func TestNodesKeepTheSameUniqueIndexes(t *testing.T) {
 		ddlWantError(t, ddlTry(t, a, `CREATE UNIQUE INDEX CONCURRENTLY ON "t x" (u)`), "23505", "")
 		ddlWantError(t, ddlTry(t, a, `CREATE TABLE copy (LIKE "t x" INCLUDING ALL)`), "0A000", "a copy of the invalid index")
 		a.Exec(t, `DELETE FROM "t x" WHERE v = 'twin'`)
+		ddlWantError(t, ddlTry(t, a, `ALTER TABLE "t x" ALTER u TYPE bigint`), "0A000", "would make an invalid unique index valid")
 		a.Exec(t, `CREATE /* é: an index */ UNIQUE INDEX/**/ON "t x" (u)`)
 		a.Exec(t, `DROP INDEX "t x_u_idx"`)
 		c.Wait(t)

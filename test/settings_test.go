@@ -28,6 +28,10 @@ func TestSettingsThatDefeatANodeAreReported(t *testing.T) {
 		a.Ctl(t, "ddl", "-c", "CREATE TABLE t (id int)")
 		b.WantRows(t, `SELECT count(*) FROM t`, "0")
 		alterSystem(`RESET event_triggers`)
+		c.WaitHealthy(t)
+		a.Exec(t, `CREATE ROLE migrator; ALTER ROLE migrator SET event_triggers = false`)
+		wantText(t, b.CtlFails(t, "status"), "event_triggers is off")
+		a.Exec(t, `DROP ROLE migrator`)
 	}
 	c.WaitHealthy(t)
 

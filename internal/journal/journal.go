@@ -52,7 +52,7 @@ const (
 	appendValues  = `) VALUES (pg_current_xact_id(), $1, nullif($2, 0), nullif($3::pg_lsn, '0/0'), $4, $5, $6, $7, $8, $9`
 
 	appendSQL         = appendColumns + appendValues + `)`
-	appendLandmarkSQL = appendColumns + `, landmark_xid, landmark_at` + appendValues + `, $10, $11)`
+	appendLandmarkSQL = appendColumns + `, landmark_xid, landmark_at, landmark_end` + appendValues + `, $10, $11, $12)`
 )
 
 // Append adds a part to the entry of the current transaction. It bypasses pgx's encoding, which would copy the megabytes.
@@ -61,8 +61,8 @@ func Append(ctx context.Context, conn *pgx.Conn, p Part) error {
 		fmt.Append(nil, p.Number), fmt.Appendf(nil, "%d", p.Peer), fmt.Append(nil, p.Position), fmt.Append(nil, p.First), fmt.Append(nil, p.Last),
 		fmt.Append(nil, p.Default.At), fmt.Appendf(nil, "%d", p.Default.Node), p.Versions, p.Events,
 	}
-	if p.Landmark != (Landmark{}) {
-		sql, values = appendLandmarkSQL, append(values, fmt.Append(nil, p.Landmark.XID), fmt.Append(nil, p.Landmark.At))
+	if mark := p.Landmark; mark.XID != 0 {
+		sql, values = appendLandmarkSQL, append(values, fmt.Append(nil, mark.XID), fmt.Append(nil, mark.At), fmt.Append(nil, mark.End))
 	}
 	statement, err := conn.Prepare(ctx, sql, sql)
 	if err != nil {

@@ -11,11 +11,11 @@ import (
 	"pgmm/internal/pg"
 )
 
-// Landmark is a recent commit in a peer's stream. A server that was put back from a
-// copy of its files writes other WAL at the same positions, but does not have that commit.
+// Landmark is the last commit in a peer's stream before a position.
 type Landmark struct {
 	XID uint32
 	At  ident.Timestamp
+	End ident.LSN
 }
 
 // KeepsLandmarks is false while the revision of the schema that brings them is postponed.
@@ -26,13 +26,15 @@ func KeepsLandmarks(ctx context.Context, db pg.DB) (keeps bool, err error) {
 
 // LastLandmark returns that of a peer's position, or zero.
 func LastLandmark(ctx context.Context, db pg.DB, peer ident.NodeID) (Landmark, error) {
-	var xid uint32
+	var mark Landmark
 	var at time.Time
 	err := db.QueryRow(ctx, `
-		SELECT landmark_xid, landmark_at FROM mm.journal
-		WHERE peer = $1 AND position = (SELECT max(position) FROM mm.journal WHERE peer = $1) AND landmark_xid IS NOT NULL LIMIT 1`, peer).Scan(&xid, &at)
+		SELECT landmark_xid, landmark_at, landmark_end::text FROM mm.journal
+		WHERE peer = $1 AND position = (SELECT max(position) FROM mm.journal WHERE peer = $1) AND landmark_xid IS NOT NULL LIMIT 1`,
+		peer).Scan(&mark.XID, &at, &mark.End)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return Landmark{}, nil
 	}
-	return Landmark{xid, ident.TimestampOf(at)}, err
+	mark.At = ident.TimestampOf(at)
+	return mark, err
 }

@@ -3,13 +3,18 @@
 CREATE OR REPLACE FUNCTION mm_private.guard_parents(target regclass) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET mm.local_ddl = on AS $$
 DECLARE
-    parent regclass;
+    parent     regclass;
+    definition text := 'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s FOR EACH STATEMENT';
 BEGIN
     FOR parent IN SELECT unnest(mm_private.with_ancestors(ARRAY[target::oid])) LOOP
         IF (SELECT mm_private.replicated(mm_private.with_descendants(ARRAY[oid])) <> '{}' FROM pg_class
             WHERE oid = parent AND (relpersistence = 'u' OR EXISTS (SELECT FROM mm.excluded WHERE rel = parent))) THEN
-            PERFORM mm_private.put_trigger(parent, 'mm_parent_guard', 'mm.guard()',
-                'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s FOR EACH STATEMENT', 'ALWAYS');
+            -- ALTER TABLE would refuse a parent whose own trigger is making the child.
+            IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = parent AND tgname = 'mm_parent_guard') THEN
+                EXECUTE format('CREATE TRIGGER mm_parent_guard %s EXECUTE FUNCTION mm.guard()', format(definition, parent));
+                UPDATE pg_trigger SET tgenabled = 'A' WHERE tgrelid = parent AND tgname = 'mm_parent_guard';
+            END IF;
+            PERFORM mm_private.put_trigger(parent, 'mm_parent_guard', 'mm.guard()', definition, 'ALWAYS');
         ELSIF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = parent AND tgname = 'mm_parent_guard') THEN
             EXECUTE format('DROP TRIGGER mm_parent_guard ON %s', parent);
         END IF;

@@ -28,6 +28,13 @@ BEGIN
             'It is on this node only, as after a concurrent build that failed.', 'Drop it first.')
         FROM pg_index JOIN pg_class c ON c.oid = indexrelid
         WHERE indrelid = ANY (frame.named) AND indisunique AND NOT indisvalid AND relkind = 'i';
+    ELSIF frame.tag = 'ALTER TABLE' AND frame.outline !~ ' (unique|primary|exclude|attach)( |$)' THEN
+        PERFORM mm_private.refuse_to_replicate(format('this change of table %s, which would make an invalid unique index valid', key::oid::regclass),
+            'That index is on this node only, as after a concurrent build that failed.', 'Drop it first.')
+        FROM jsonb_each(frame.before)
+        WHERE (SELECT count(*) FROM pg_index WHERE indrelid = key::oid AND indisvalid AND (indisunique OR indisexclusion))
+            > (SELECT count(*) FROM jsonb_array_elements_text(value) fact WHERE fact LIKE 'unique %')
+          AND EXISTS (SELECT FROM mm.tables WHERE rel = key::oid);
     END IF;
     -- All of this goes into the message, and end_step reads it.
     frame.prepare := frame.prepare || jsonb_build_object('keys', (
