@@ -143,7 +143,7 @@ func position(ctx context.Context, cfg Config, local, peer *pgx.Conn) (resumptio
 func gap(cfg Config, what string) error {
 	return &problem.Problem{
 		What: fmt.Sprintf("the slot %s on %q %s", cfg.Link.Name(), cfg.PeerName, what),
-		Why:  "changes may be missing, so the link stays stopped",
+		Why:  journal.Gap,
 		Fix:  "mmctl leave NAME --force for the node that was restored, else for this one; then join it again with an empty database",
 	}
 }

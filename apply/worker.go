@@ -181,9 +181,11 @@ func (w *Worker) follow(ctx context.Context, a *applier, peer *pgx.Conn) error {
 		if err != nil {
 			return fmt.Errorf("read from %q: %w", w.cfg.PeerName, err)
 		}
+		end := txns[len(txns)-1].End
 		if txns, err = from.news(w.cfg, txns); err != nil {
 			return err
 		} else if len(txns) == 0 {
+			stream.Confirm(end) // or the next stream would begin at the same place
 			continue
 		}
 		began := time.Now()

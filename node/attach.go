@@ -173,7 +173,7 @@ func (m *member) detached() error {
 
 // connectFirst connects for an init or a join, when --dsn has yet to prove itself.
 func (n *node) connectFirst(ctx context.Context) (*pgx.Conn, error) {
-	conn, err := pg.Connect(ctx, n.cfg.DSN, "setup", nil)
+	conn, err := pg.ConnectToInspect(ctx, n.cfg.DSN, "setup")
 	if err != nil {
 		return nil, &problem.Problem{
 			What: fmt.Sprintf("node %q cannot connect to its database: %v", n.cfg.Name, err),

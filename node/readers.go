@@ -2,8 +2,9 @@ package node
 
 // A peer that stops reading makes this server keep WAL without end, so past a
 // limit it is given up. It is removed from the cluster only if every other peer
-// still reads from here: else the fault may be this node's, which then drops the
-// slot to save its disk and leaves the choice to the operator.
+// still reads from here, and our link from it has no gap: else the fault may be
+// this node's, which then drops the slot to save its disk and leaves the choice to
+// the operator.
 
 import (
 	"context"
@@ -15,6 +16,7 @@ import (
 
 	"pgmm/consensus"
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/pgoutput"
 	"pgmm/internal/problem"
 	"pgmm/internal/terminal"
@@ -103,9 +105,19 @@ func (m *member) limitWAL(ctx context.Context, progress map[ident.NodeID]readerP
 		}
 	}
 	for _, peer := range absent {
-		err = errors.Join(err, m.giveUp(ctx, peer, notReading == 1))
+		err = errors.Join(err, m.giveUp(ctx, peer, notReading == 1 && !m.hasGapFrom(peer)))
 	}
 	return err
+}
+
+// hasGapFrom is true for every peer of a node that was put back from a snapshot, or cloned.
+func (m *member) hasGapFrom(peer consensus.Member) bool {
+	w := m.worker(peer.ID)
+	if w == nil {
+		return false
+	}
+	stopped := w.Status().Problem
+	return stopped != nil && stopped.Why == journal.Gap
 }
 
 func (m *member) giveUp(ctx context.Context, peer consensus.Member, expel bool) error {

@@ -169,6 +169,34 @@ func TestAnAbsentPeerIsGivenUpAtTheLimit(t *testing.T) {
 	a.WantRows(t, `SELECT count(*) FROM pg_replication_slots`, "0")
 }
 
+func TestANodeWithAGapRemovesNoPeer(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Args: []string{"--max-peer-wal", "8MB"}})
+	a, b := c.Nodes[0], c.Nodes[1]
+	a.Pause(t)
+	b.Pause(t)
+	a.AwaitRows(t, `SELECT active FROM pg_replication_slots`, "f")
+	a.Exec(t, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
+	b.Resume(t)
+	awaitStatusText(t, b, "changes may be missing")
+	b.Exec(t, `SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9 << 20))`)
+	awaitStatusText(t, b, "the slot for node a is gone")
+}
+
+func TestAStandbyDoesNotPassForItsPrimary(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2})
+	a, b := c.Nodes[0], c.Nodes[1]
+	signal := filepath.Join(b.Server.DataDir(), "standby.signal")
+	testpg.Must(t, os.WriteFile(signal, nil, 0o666)) //nolint:gosec // the server may run as another user
+	testpg.Must(t, b.Server.Restart(t.Context()))
+	testpg.Eventually(t, "the link to refuse it", func() bool { return strings.Contains(a.LinkFrom(t, b).Error, "the server is a standby") })
+	wantText(t, a.CtlFails(t, "doctor", "--dsn", b.DSN.Reveal()), "is connected to a standby")
+	testpg.Must(t, os.Remove(signal))
+	testpg.Must(t, b.Server.Restart(t.Context()))
+	c.WaitHealthy(t)
+}
+
 func TestAClockThatStepsBackIsReported(t *testing.T) {
 	t.Parallel()
 	c := testcluster.New(t)

@@ -35,6 +35,9 @@ func TestSettingsThatDefeatANodeAreReported(t *testing.T) {
 	}
 	c.WaitHealthy(t)
 
+	b.Exec(t, `DROP EVENT TRIGGER mm_ddl_drop`)
+	wantText(t, a.CtlFails(t, "status"), "an event trigger of pgmm was dropped", "mmctl leave b --force")
+
 	alterSystem(`SET synchronous_standby_names = 'ANY 1 (*)'`)
 	awaitStatusText(t, b, "takes pgmm's links for synchronous standbys")
 	a.AwaitRows(t, `SELECT sync_state FROM pg_stat_replication`, "quorum")

@@ -24,7 +24,7 @@ var objectsSQL string
 // that as its problem.
 func Examine(ctx context.Context, dsn pg.DSN, node string) admin.DatabaseCheckup {
 	checkup := admin.DatabaseCheckup{Node: node, Problems: []problem.Problem{}, Notes: []admin.Note{}}
-	conn, err := pg.Connect(ctx, dsn, "doctor", nil)
+	conn, err := pg.ConnectToInspect(ctx, dsn, "doctor")
 	if err == nil {
 		defer pg.Close(conn)
 		err = examine(ctx, conn, &checkup)

@@ -74,6 +74,9 @@ func Append(ctx context.Context, conn *pgx.Conn, p Part) error {
 	return err
 }
 
+// Gap is the reason that is given for a link whose position its peer cannot go on from.
+const Gap = "changes may be missing, so the link stays stopped"
+
 // Positions returns how far each peer's stream has been applied: every
 // transaction whose commit record starts before that position, and no other.
 func Positions(ctx context.Context, db pg.DB) (map[ident.NodeID]ident.LSN, error) {

@@ -72,6 +72,15 @@ func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx
 	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
 }
 
+// ConnectToInspect is Connect for finding out what is wrong with a server, which may be that it is a standby.
+func ConnectToInspect(ctx context.Context, dsn DSN, purpose string) (*pgx.Conn, error) {
+	cfg, err := anyServerConfig(dsn, purpose, nil)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
+}
+
 // ConnectBulk is Connect for reading much: it takes all that has arrived in one
 // system call, and not 8 kB.
 func ConnectBulk(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx.Conn, error) {
@@ -136,7 +145,28 @@ func Close(conn interface{ Close(context.Context) error }) {
 	_ = conn.Close(ctx) // the socket is closed either way
 }
 
+var errStandby = errors.New("the server is a standby: the DSN must lead to the primary")
+
+// config passes over standbys. One would pass for its primary, with older rows and no slots.
 func config(dsn DSN, purpose string, extra Settings) (*pgxpool.Config, error) {
+	cfg, err := anyServerConfig(dsn, purpose, extra)
+	if err != nil {
+		return nil, err
+	}
+	asked := cfg.ConnConfig.ValidateConnect
+	cfg.ConnConfig.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		switch {
+		case conn.ParameterStatus("in_hot_standby") == "on":
+			return errStandby
+		case asked != nil:
+			return asked(ctx, conn)
+		}
+		return nil
+	}
+	return cfg, nil
+}
+
+func anyServerConfig(dsn DSN, purpose string, extra Settings) (*pgxpool.Config, error) {
 	cfg, err := pgxpool.ParseConfig(dsn.Reveal())
 	if err != nil {
 		// The parser's own message quotes the text, password included.

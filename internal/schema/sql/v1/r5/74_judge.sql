@@ -1,4 +1,4 @@
--- Keeps a statement from leaving the nodes with different unique indexes.
+-- Keeps a statement from resting on what only this node has.
 
 -- The statement with the name that its unique index got here. A peer that lacks a local
 -- index would choose that one's name, and lose the unique one to its DROP INDEX.
@@ -23,6 +23,8 @@ BEGIN
     PERFORM mm_private.take_turn();
     IF frame.outline LIKE 'create unique index on %' THEN
         frame.sql := mm_private.with_index_name(frame.sql, made[1].id);
+    ELSIF frame.tag IN ('GRANT', 'REVOKE') AND frame.outline LIKE '% mm\_private.run\_as\_%' THEN -- as in a member's dump
+        PERFORM mm_private.refuse('this function belongs to pgmm', 'It has another name on each node.', 'Leave out the schemas mm and mm_private.');
     ELSIF frame.tag = 'CREATE TABLE' AND frame.outline ~ ' like .* including (all|indexes)' THEN
         PERFORM mm_private.refuse_to_replicate(format('a copy of the invalid index %s', indexrelid::regclass),
             'It is on this node only, as after a concurrent build that failed.', 'Drop it first.')
