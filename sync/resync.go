@@ -164,16 +164,19 @@ func (w *worker) read(ctx context.Context, t *catalog.Table, do func(reading) er
 	return r.Close(ctx)
 }
 
-// catchUp waits until the streams have brought all that a snapshot holds.
+// catchUp waits until the streams have brought all that a snapshot holds. That of a node which
+// is gone has ended, and lost its origin. Pruning takes its position back, differently on each node.
 func (w *worker) catchUp(ctx context.Context, cuts []journal.Cut) error {
 	w.progress.SetStep("catching up")
-	positions, err := journal.Positions(ctx, w.local)
 	for _, cut := range cuts {
-		if _, streams := positions[cut.Node]; streams && err == nil {
-			err = AwaitPosition(ctx, w.local, cut.Node, cut.LSN)
+		if err := waitFor(ctx, w.local, `
+			SELECT coalesce(max(position) >= $2::text::pg_lsn, true)
+			    OR NOT EXISTS (SELECT FROM mm.origin_remap WHERE node_id = $1 AND kind = $3 AND dropped_at IS NULL)
+			FROM mm.journal WHERE peer = $1`, cut.Node, cut.LSN.String(), conflict.Stream); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (w *worker) merge(ctx context.Context, t *catalog.Table, r reading, rows []apply.Versioned) error {

@@ -141,3 +141,22 @@ func TestResyncAndInclude(t *testing.T) {
 		wantText(t, a.CtlFails(t, "table", "exclude", "total"), "it has counters")
 	})
 }
+
+// Nodes keep a departed node's entries for a while, each at positions of its own.
+func TestAResyncDoesNotWaitForANodeThatHasLeft(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{OneServer: true, Schema: `CREATE TABLE t (id int PRIMARY KEY)`})
+	a, b, leaver := c.ABC()
+	b.Pause(t, leaver)
+	leaver.Exec(t, `INSERT INTO t VALUES (1)`)
+	a.AwaitRows(t, `TABLE t`, "1")
+	written := leaver.Rows(t, `SELECT pg_current_wal_lsn()::text`)[0]
+	a.AwaitRows(t, `SELECT max(position) > '`+written+`' FROM mm.journal WHERE peer = 3`, "t")
+	b.Resume(t, leaver) // its batch ends behind a heartbeat
+	leaver.Ctl(t, "leave", leaver.Name, "--yes")
+	c.Forget(leaver)
+	a.AwaitRows(t, `SELECT count(*) FROM mm.journal WHERE peer = 3`, "1")
+
+	a.Ctl(t, "resync", "t", "--from", "b")
+	c.WantRows(t, `TABLE t`, "1")
+}
