@@ -2,9 +2,9 @@ package node
 
 // A peer that stops reading makes this server keep WAL without end, so past a
 // limit it is given up. It is removed from the cluster only if every other peer
-// still reads from here, and our link from it has no gap: else the fault may be
-// this node's, which then drops the slot to save its disk and leaves the choice to
-// the operator.
+// still reads from here, and our link from it is not paused and has had no gap: else
+// the fault may be this node's, which then drops the slot to save its disk and leaves
+// the choice to the operator.
 
 import (
 	"context"
@@ -73,6 +73,8 @@ func (m *member) slotFor(peer consensus.Member) string {
 type readerProgress struct {
 	confirmed ident.LSN
 	at        time.Time
+	// gap is kept, since a later failure of the link from that peer would hide it.
+	gap bool
 }
 
 func (m *member) watchReaders(ctx context.Context) {
@@ -93,19 +95,24 @@ func (m *member) limitWAL(ctx context.Context, progress map[ident.NodeID]readerP
 	notReading := 0
 	for _, peer := range m.group.State().Peers(m.id) {
 		slot, exists := slots[m.slotFor(peer)]
-		if seen, ok := progress[peer.ID]; !ok || slot.Active || seen.confirmed != slot.Confirmed {
-			progress[peer.ID] = readerProgress{slot.Confirmed, time.Now()}
+		seen, ok := progress[peer.ID]
+		if !ok || slot.Active || seen.confirmed != slot.Confirmed {
+			seen.confirmed, seen.at = slot.Confirmed, time.Now()
 		}
+		seen.gap = seen.gap || m.hasGapFrom(peer)
+		progress[peer.ID] = seen
 		if slot.Active {
 			continue
 		}
 		notReading++
-		if exists && slot.LagBytes > m.cfg.MaxPeerWAL && time.Since(progress[peer.ID].at) > absentAfter {
+		if exists && slot.LagBytes > m.cfg.MaxPeerWAL && time.Since(seen.at) > absentAfter {
 			absent = append(absent, peer)
 		}
 	}
+	paused := m.folder.read().Paused
 	for _, peer := range absent {
-		err = errors.Join(err, m.giveUp(ctx, peer, notReading == 1 && !m.hasGapFrom(peer)))
+		mayBeUs := notReading > 1 || progress[peer.ID].gap || paused.covers(peer.ID)
+		err = errors.Join(err, m.giveUp(ctx, peer, !mayBeUs))
 	}
 	return err
 }

@@ -169,18 +169,25 @@ func TestAnAbsentPeerIsGivenUpAtTheLimit(t *testing.T) {
 	a.WantRows(t, `SELECT count(*) FROM pg_replication_slots`, "0")
 }
 
-func TestANodeWithAGapRemovesNoPeer(t *testing.T) {
+func TestANodeThatMayBeAtFaultRemovesNoPeer(t *testing.T) {
 	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Args: []string{"--max-peer-wal", "8MB"}})
-	a, b := c.Nodes[0], c.Nodes[1]
-	a.Pause(t)
-	b.Pause(t)
-	a.AwaitRows(t, `SELECT active FROM pg_replication_slots`, "f")
-	a.Exec(t, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
-	b.Resume(t)
-	awaitStatusText(t, b, "changes may be missing")
-	b.Exec(t, `SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9 << 20))`)
-	awaitStatusText(t, b, "the slot for node a is gone")
+	for name, gap := range map[string]bool{"its link has a gap": true, "its link is paused": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := testcluster.Start(t, testcluster.Options{Nodes: 2, Args: []string{"--max-peer-wal", "8MB"}})
+			a, b := c.Nodes[0], c.Nodes[1]
+			a.Pause(t)
+			b.Pause(t)
+			if gap {
+				a.AwaitRows(t, `SELECT active FROM pg_replication_slots`, "f")
+				a.Exec(t, `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
+				b.Resume(t)
+				awaitStatusText(t, b, "changes may be missing")
+			}
+			b.Exec(t, `SELECT pg_logical_emit_message(true, 'filler', repeat('x', 9 << 20))`)
+			awaitStatusText(t, b, "the slot for node a is gone")
+		})
+	}
 }
 
 func TestAStandbyDoesNotPassForItsPrimary(t *testing.T) {

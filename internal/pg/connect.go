@@ -74,6 +74,9 @@ func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx
 
 // ConnectToInspect is Connect for finding out what is wrong with a server, which may be that it is a standby.
 func ConnectToInspect(ctx context.Context, dsn DSN, purpose string) (*pgx.Conn, error) {
+	if conn, err := Connect(ctx, dsn, purpose, nil); !errors.Is(err, errStandby) {
+		return conn, err
+	}
 	cfg, err := anyServerConfig(dsn, purpose, nil)
 	if err != nil {
 		return nil, err

@@ -43,6 +43,7 @@ func newConnection(dsn pg.DSN) (connection, error) {
 	delete(params, "sslpassword")
 	params["options"] = strings.TrimSpace(params["options"] + " " + pinned)
 	params["application_name"] = "pgmm schema dump"
+	params["target_session_attrs"] = "primary" // a standby may have an older schema
 	if params["connect_timeout"] == "" {
 		params["connect_timeout"] = "10"
 	}

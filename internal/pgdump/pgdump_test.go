@@ -1,7 +1,9 @@
 package pgdump
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -54,6 +56,31 @@ func TestForServerLeavesUsersTextAlone(t *testing.T) {
 	script := "\\restrict k3y\nSET statement_timeout = 0;\nSET transaction_timeout = 0;\n" + body + "\\unrestrict k3y\n"
 	if got, want := forServer(script, 15), "\nSET statement_timeout = 0;\n"+body+"\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOfSeveralHostsTheStandbyIsPassedOver(t *testing.T) {
+	standby, primary := testpg.Server(t), testpg.Server(t)
+	testpg.Exec(t, testpg.Connect(t, primary.DSN("postgres")), `CREATE TABLE only_on_the_primary ()`)
+	testpg.Exec(t, testpg.Connect(t, standby.DSN("postgres")), `ALTER ROLE CURRENT_USER PASSWORD `+pg.Literal(primary.Password))
+	testpg.Must(t, os.WriteFile(filepath.Join(standby.DataDir(), "standby.signal"), nil, 0o666)) //nolint:gosec // the server may run as another user
+	standby.Password = primary.Password
+	testpg.Must(t, standby.Restart(t.Context()))
+	both := pg.DSN(strings.Replace(primary.DSN("postgres").Reveal(), "@", fmt.Sprintf("@127.0.0.1:%d,", standby.Port), 1))
+
+	conn, err := pg.ConnectToInspect(t.Context(), both, "test")
+	testpg.Must(t, err)
+	defer pg.Close(conn)
+	testpg.WantRows(t, conn, `SELECT pg_is_in_recovery()`, "f")
+
+	tool, err := Find(t.Context(), []string{filepath.Dir(primary.Program("pg_dump"))}, pg.MajorVersion(conn.PgConn()))
+	testpg.Must(t, err)
+	archive, err := tool.Dump(t.Context(), both)
+	testpg.Must(t, err)
+	script, err := archive.SQL(t.Context(), archive.Entries, Omit{}, pg.MajorVersion(conn.PgConn()))
+	testpg.Must(t, err)
+	if !strings.Contains(script, "only_on_the_primary") {
+		t.Errorf("the dump is of the standby:\n%s", script)
 	}
 }
 
