@@ -42,10 +42,15 @@ type trial struct {
 
 func (t trial) scaled(count int) int { return max(1, int(float64(count)*t.size)) }
 
+// walFiles is how many WAL files each server has ready for reuse, as one in use does.
+// Else that would depend on how it got its rows, and making a file holds up all writes.
+const walFiles = 32
+
 // serverSettings are the same for all systems, with fsync on.
 var serverSettings = pg.Settings{
 	"shared_buffers":              "1GB",
 	"maintenance_work_mem":        "256MB",
+	"min_wal_size":                fmt.Sprint(16*walFiles, "MB"),
 	"max_wal_size":                "16GB",
 	"checkpoint_timeout":          "1h",
 	"max_locks_per_transaction":   "256",
@@ -162,7 +167,8 @@ func (r *rig) addNode(ctx context.Context) error {
 		remote = node.DSNThrough(link.Address())
 	}
 	r.remote = append(r.remote, remote)
-	return nil
+	fill := fmt.Sprintf("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal() FROM generate_series(1, %d)", walFiles)
+	return r.exec(ctx, len(r.nodes)-1, fill, "CHECKPOINT")
 }
 
 // session connects as an application would.
