@@ -219,8 +219,11 @@ func TestHugeTransactionIsFetchedIfThePeerHasRoom(t *testing.T) {
 func TestFetchKeepsToALowerLimitOnTemporaryFiles(t *testing.T) {
 	r := newRig(t, 2, logs)
 	r.writeBacklog("first")
+	for range 70 { // more than a fetch keeps in the server's memory
+		r.exec(0, `INSERT INTO second VALUES (1, repeat('x', 1000000))`)
+	}
 	r.exec(0, `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET temp_file_limit = 1024', current_database()); END $$`)
 	w, _ := r.start(0, 1)
 	r.wantCaughtUp(w, "first")
-	r.awaitSlotStats(`total_txns >= 37`) // a sender has delivered them
+	r.awaitSlotStats(`total_txns >= 70`) // a sender has delivered them
 }

@@ -129,6 +129,7 @@ func (b *backlog) advanceUntil(ctx context.Context, applied <-chan struct{}) err
 
 func (b *backlog) decodeAndPut(message []byte) error {
 	b.endsAtCommit = false
+	b.queue.setFlowing(true)
 	return b.assembler.take(message, b.putOnce)
 }
 
@@ -146,6 +147,7 @@ func (b *backlog) passTo(end ident.LSN) error {
 		return errMalformed
 	}
 	b.assembler.discard()
+	defer b.queue.setFlowing(false)
 	if b.endsAtCommit = end == b.queued; end <= b.queued {
 		return nil
 	}

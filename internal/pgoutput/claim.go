@@ -31,9 +31,9 @@ const (
 	copyForBacklogSQL = `SELECT pg_replication_slot_advance((pg_copy_logical_replication_slot(slot_name, $5, true)).slot_name, $2::pg_lsn)` + backlogSQL
 )
 
-// Connect opens a connection that a backlog can be fetched with.
+// Connect opens a connection that a backlog can be fetched with. A stretch beyond its work_mem goes to a file on the server.
 func Connect(ctx context.Context, dsn pg.DSN) (*pgx.Conn, error) {
-	return pg.ConnectFar(ctx, dsn, "link", pg.Settings{"client_connection_check_interval": "1s"})
+	return pg.ConnectFar(ctx, dsn, "link", pg.Settings{"client_connection_check_interval": "1s", "work_mem": "64MB"})
 }
 
 // claim frees the slot of former readers. With fetch it returns a feed, which closes conn,

@@ -5,18 +5,20 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"pgmm/internal/change"
 )
 
 const (
-	mostBatchBytes  = 8 << 20
 	leastBatchBytes = 3 << 20
 	sharedBytes     = 12 << 20
 	txnBytes        = 96
 	// From these sizes on, a larger batch would save little.
 	pressingTxns  = 256
 	pressingBytes = 1 << 20
+	// longestGather is about what decoding a batch takes on a busy machine.
+	longestGather = 60 * time.Millisecond
 )
 
 // open counts the process's streams, which share its memory.
@@ -24,7 +26,7 @@ var open atomic.Int64
 
 // batchBytes bounds what one call of take returns.
 func batchBytes() int {
-	return min(mostBatchBytes, max(leastBatchBytes, sharedBytes/max(1, int(open.Load()))))
+	return max(leastBatchBytes, sharedBytes/max(1, int(open.Load())))
 }
 
 // queueBytes is what is read ahead: a batch, and enough to go on with when that is taken.
@@ -41,6 +43,8 @@ type queue struct {
 	// lent has those that are free once the last batch is.
 	lent                 []*arena
 	added, filled, taken chan struct{}
+	// flowing is set while more is sure to be put at once, as within a fetched stretch.
+	flowing atomic.Bool
 }
 
 func newQueue() *queue {
@@ -110,6 +114,38 @@ func (q *queue) first() (n, size int, complete bool) {
 		complete = size >= most || !txn.Whole()
 	}
 	return n, size, complete
+}
+
+func (q *queue) setFlowing(flowing bool) {
+	if q.flowing.Load() == flowing { // it is called for each message
+		return
+	}
+	if q.flowing.Store(flowing); !flowing {
+		signal(q.filled)
+	}
+}
+
+func (q *queue) growing() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_, _, complete := q.first()
+	return !complete && q.flowing.Load()
+}
+
+// gather waits a while for a growing batch, as a small one costs twice as much for each row.
+func (q *queue) gather(ctx context.Context, patience time.Duration) {
+	if !q.flowing.Load() {
+		return
+	}
+	for timeout := time.After(patience); q.growing(); {
+		select {
+		case <-q.filled:
+		case <-timeout:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // peek returns what take will, if that is certain.

@@ -3,6 +3,8 @@ package pgoutput
 import (
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"pgmm/internal/change"
 )
@@ -20,5 +22,29 @@ func TestBarePositionIsKeptOutOfALargeBatch(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("behind %d bytes: batches of %v, want %v", size, got, want)
 		}
+	}
+}
+
+func TestABatchGathersWhileMoreIsFlowing(t *testing.T) {
+	const soon, patience = time.Second, time.Minute
+	for name, c := range map[string]struct {
+		then   func(*queue)
+		waited time.Duration
+	}{
+		"until it is full":    {func(q *queue) { q.put(&change.Txn{CommittedAt: 1, End: 3, Size: batchBytes()}, nil) }, soon},
+		"until a part comes":  {func(q *queue) { q.put(&change.Txn{CommittedAt: 1}, nil) }, soon},
+		"until the flow ends": {func(q *queue) { q.setFlowing(false) }, soon},
+		"but not without end": {func(q *queue) { q.put(&change.Txn{CommittedAt: 1, End: 3}, nil) }, patience},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			q, began := newQueue(), time.Now()
+			q.put(&change.Txn{CommittedAt: 1, End: 2}, nil)
+			q.gather(t.Context(), patience) // nothing is flowing yet
+			q.setFlowing(true)
+			time.AfterFunc(soon, func() { c.then(q) })
+			if q.gather(t.Context(), patience); time.Since(began) != c.waited {
+				t.Errorf("%s: waited %s, want %s", name, time.Since(began), c.waited)
+			}
+		})
 	}
 }

@@ -122,6 +122,7 @@ func (s *Stream) Next() ([]*change.Txn, error) {
 	for {
 		ended := context.Cause(s.ctx)
 		s.drained.Store(false)
+		s.queue.gather(s.ctx, longestGather)
 		if batch := s.queue.take(); len(batch) > 0 {
 			return batch, nil
 		} else if ended != nil {
