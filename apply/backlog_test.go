@@ -19,7 +19,7 @@ func (r *rig) writeBacklog(table string) {
 	r.t.Helper()
 	spanning := testpg.Connect(r.t, r.nodes[0].dsn)
 	testpg.Exec(r.t, spanning, `BEGIN; INSERT INTO `+table+` VALUES (0, 'begun early')`)
-	for n := range 30 {
+	for n := range 40 {
 		r.exec(0, fmt.Sprintf(`INSERT INTO %s VALUES (%d, repeat('x', 1000000))`, table, n))
 	}
 	r.exec(0, `INSERT INTO padding SELECT generate_series(1, 20000)`)
@@ -56,7 +56,7 @@ func (r *rig) wantCaughtUp(w *apply.Worker, tables ...string) {
 		SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid WHERE slot_name = '%s' AND confirmed_flush_lsn >= '%s')`,
 		r.slotCopy(), r.slot(), end))
 	for _, table := range tables {
-		r.wantEverywhere(`SELECT count(*), sum(n) FROM `+table, "37|450")
+		r.wantEverywhere(`SELECT count(*), sum(n) FROM `+table, "47|795")
 	}
 }
 
@@ -177,7 +177,7 @@ func TestBlockedWorkerLetsTheFetchEnd(t *testing.T) {
 	for range 3 {
 		r.exec(0, `INSERT INTO second SELECT 3, pg_switch_wal()`)
 	}
-	for n := range 40 {
+	for n := range 64 { // more than the worker and the sockets hold
 		r.exec(0, fmt.Sprintf(`INSERT INTO first SELECT %d, repeat('x', 100000) FROM generate_series(1, 10)`, n))
 	}
 	unlock := r.lockOnTarget("first")
@@ -187,7 +187,7 @@ func TestBlockedWorkerLetsTheFetchEnd(t *testing.T) {
 	r.awaitOnSource("the fetch ends", fetcher+`state = 'idle' AND backend_xmin IS NULL)`)
 	unlock()
 	r.wantCaughtUp(w)
-	r.wantEverywhere(`SELECT count(*), sum(n), sum(length(v)) FROM first`, "400|7800|40000000")
+	r.wantEverywhere(`SELECT count(*), sum(n), sum(length(v)) FROM first`, "640|20160|64000000")
 }
 
 // Node 1 is told that the peer has room for the fetch, and node 2 that it has not.

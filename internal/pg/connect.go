@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -74,14 +75,19 @@ func Connect(ctx context.Context, dsn DSN, purpose string, extra Settings) (*pgx
 
 // ConnectToInspect is Connect for finding out what is wrong with a server, which may be that it is a standby.
 func ConnectToInspect(ctx context.Context, dsn DSN, purpose string) (*pgx.Conn, error) {
-	if conn, err := Connect(ctx, dsn, purpose, nil); !errors.Is(err, errStandby) {
-		return conn, err
+	conn, refused := Connect(ctx, dsn, purpose, nil)
+	if !errors.Is(refused, errStandby) {
+		return conn, refused
 	}
 	cfg, err := anyServerConfig(dsn, purpose, nil)
 	if err != nil {
 		return nil, err
 	}
-	return pgx.ConnectConfig(ctx, cfg.ConnConfig)
+	first := cfg.ConnConfig
+	if slices.ContainsFunc(first.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != first.Host || f.Port != first.Port }) {
+		return nil, refused // it says what is wrong with each host
+	}
+	return pgx.ConnectConfig(ctx, first)
 }
 
 // ConnectBulk is Connect for reading much: it takes all that has arrived in one

@@ -82,6 +82,11 @@ func TestOfSeveralHostsTheStandbyIsPassedOver(t *testing.T) {
 	if !strings.Contains(script, "only_on_the_primary") {
 		t.Errorf("the dump is of the standby:\n%s", script)
 	}
+
+	testpg.Must(t, primary.Stop())
+	if _, err := pg.ConnectToInspect(t.Context(), both, "test"); !strings.Contains(fmt.Sprint(err), fmt.Sprint(primary.Port)) {
+		t.Errorf("with the primary down: got %v, want its error", err)
+	}
 }
 
 func TestNewerToolCopiesAlteredColumns(t *testing.T) {
