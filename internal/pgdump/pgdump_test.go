@@ -73,11 +73,11 @@ func TestOfSeveralHostsTheStandbyIsPassedOver(t *testing.T) {
 	defer pg.Close(conn)
 	testpg.WantRows(t, conn, `SELECT pg_is_in_recovery()`, "f")
 
-	tool, err := Find(t.Context(), []string{filepath.Dir(primary.Program("pg_dump"))}, pg.MajorVersion(conn.PgConn()))
+	tool, err := Find(t.Context(), []string{primary.Bin}, primary.Major)
 	testpg.Must(t, err)
 	archive, err := tool.Dump(t.Context(), both)
 	testpg.Must(t, err)
-	script, err := archive.SQL(t.Context(), archive.Entries, Omit{}, pg.MajorVersion(conn.PgConn()))
+	script, err := archive.SQL(t.Context(), archive.Entries, Omit{}, primary.Major)
 	testpg.Must(t, err)
 	if !strings.Contains(script, "only_on_the_primary") {
 		t.Errorf("the dump is of the standby:\n%s", script)
