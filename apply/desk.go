@@ -2,11 +2,11 @@ package apply
 
 import (
 	"slices"
-	"sync"
 
 	"pgmm/conflict"
 	"pgmm/internal/change"
 	"pgmm/internal/radix"
+	"pgmm/internal/spare"
 )
 
 // desk is the memory in which a batch is drafted. Using it again spares the garbage
@@ -20,11 +20,11 @@ type desk struct {
 	runs   supply[run]
 }
 
-var desks = sync.Pool{New: func() any { return &desk{} }}
+var desks spare.Pool[desk]
 
 // newDesk clears it, so that the drafter does that work and not the writer.
 func newDesk() *desk {
-	d := desks.Get().(*desk) //nolint:forcetypeassert // it holds nothing else
+	d := desks.Get()
 	d.steps.reset()
 	d.keys.reset()
 	d.lists.reset()

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
+	"pgmm/internal/spare"
 )
 
 // params builds a statement's only parameter: in binary, an array that holds a
@@ -53,11 +53,11 @@ func (p *params) start(columnType uint32, rows int) *params {
 	return p
 }
 
-var spareParams = sync.Pool{New: func() any { return &params{} }}
+var spareParams spare.Pool[params]
 
 // borrowParams starts a parameter that is valid until it is given back, if ever.
 func borrowParams(columnType uint32, rows int) *params {
-	return spareParams.Get().(*params).start(columnType, rows) //nolint:forcetypeassert // it holds nothing else
+	return spareParams.Get().start(columnType, rows)
 }
 
 func (p *params) giveBack() { spareParams.Put(p) }

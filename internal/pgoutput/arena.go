@@ -1,9 +1,8 @@
 package pgoutput
 
 import (
-	"sync"
-
 	"pgmm/internal/change"
+	"pgmm/internal/spare"
 )
 
 const (
@@ -32,11 +31,11 @@ type lane struct {
 	values slabs[[]byte]
 }
 
-var arenas = sync.Pool{New: func() any { return &arena{} }}
+var arenas spare.Pool[arena]
 
 // newArena clears it, so that the reader does that work and not the writer.
 func newArena() *arena {
-	a := arenas.Get().(*arena) //nolint:forcetypeassert // it holds nothing else
+	a := arenas.Get()
 	a.reset()
 	return a
 }

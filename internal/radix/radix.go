@@ -4,7 +4,8 @@ package radix
 import (
 	"cmp"
 	"slices"
-	"sync"
+
+	"pgmm/internal/spare"
 )
 
 // few is the number of items up to which comparing is faster.
@@ -41,7 +42,7 @@ func Sort(items []Item, tie func(a, b int) int) {
 	}
 }
 
-var spares = sync.Pool{New: func() any { return new([]Item) }}
+var spares spare.Pool[[]Item]
 
 // sortBytewise makes a pass for each byte in which ranks differ, the lowest first.
 func sortBytewise(items []Item) {
@@ -49,10 +50,10 @@ func sortBytewise(items []Item) {
 	for _, item := range items {
 		differing |= item.Rank ^ items[0].Rank
 	}
-	spare := spares.Get().(*[]Item) //nolint:forcetypeassert // it holds nothing else
-	defer spares.Put(spare)
-	*spare = slices.Grow((*spare)[:0], len(items))
-	from, to := items, (*spare)[:len(items)]
+	room := spares.Get()
+	defer spares.Put(room)
+	*room = slices.Grow((*room)[:0], len(items))
+	from, to := items, (*room)[:len(items)]
 	for shift := 0; shift < 64; shift += 8 {
 		if differing>>shift&0xff == 0 {
 			continue
