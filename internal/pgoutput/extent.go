@@ -61,7 +61,7 @@ type extent struct {
 	end, bytes ident.LSN
 	messages   int64
 	took       time.Duration
-	// large asks for small pieces, as the stretch is known to be mostly a large transaction.
+	// large asks for small pieces, as the stretch is likely to be mostly a large transaction.
 	large bool
 	// unfinished counts the messages in the pieces of each transaction without an end, and
 	// pieceFrom is where the last piece began.
@@ -129,7 +129,7 @@ func (at whereabouts) aroundLarge(limit, last extent, goal ident.LSN) extent {
 	switch {
 	case !at.hasFewUpTo(goal):
 	case last.end == 0 && limit.end < goal: // enough to show a huge one, for which it would be fetched again
-		limit.end = at.fetched + hugeBytes
+		limit.end, limit.large = at.fetched+hugeBytes, true
 	case last.end == 0:
 		limit.end = min(goal, at.fetched+probeBytes)
 	case last.bytes < thinBytes && limit.end >= goal:

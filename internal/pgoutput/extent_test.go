@@ -92,8 +92,12 @@ func TestStretchDoesNotEndRightBehindALargeTransaction(t *testing.T) {
 		"after little, a longer backlog":  {thin, few, 700 * mb, 612 * mb, leastMessages},
 	} {
 		at := whereabouts{restart: 100 * mb, fetched: 100 * mb, pending: c.pending}
-		if got := at.aroundLarge(at.next(c.goal, 0, 0), c.last, c.goal); got.end != c.wantEnd || got.messages != c.wantMessages {
+		got := at.aroundLarge(at.next(c.goal, 0, 0), c.last, c.goal)
+		if got.end != c.wantEnd || got.messages != c.wantMessages {
 			t.Errorf("%s: %d messages up to %s, want %d up to %s", name, got.messages, got.end, c.wantMessages, c.wantEnd)
+		}
+		if want := name == "the first of a longer backlog"; got.large != want {
+			t.Errorf("%s: small pieces is %t, want %t", name, got.large, want)
 		}
 	}
 }
