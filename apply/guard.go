@@ -63,7 +63,7 @@ func (g *guarded) noteCount(t *table, written int64) {
 	switch g.written = int(written); {
 	case g.written < len(g.keys):
 		t.quietFrom = time.Now().Add(cautionLasts)
-	case g.onePass && t.quietFrom.IsZero():
+	case g.onePass() && t.quietFrom.IsZero():
 		t.quietFrom = time.Now()
 	}
 }

@@ -15,9 +15,25 @@ import (
 // join is the SQL around a statement's source that finds each row's key in the table t.
 type join struct {
 	before, after string
-	// onePass means that it reads t once, and must not do so in a nested loop.
-	onePass bool
+	// pass is set if it reads t once.
+	pass pass
 }
+
+// pass is SQL that has the planner read a table once, in one way. Nested loops would read it for
+// each row. It also gives the join the memory for a whole batch, so that it needs no file.
+type pass string
+
+const (
+	anyPass = `SELECT set_config('enable_nestloop', 'off', true), set_config('work_mem', '64MB', true), `
+	// Scattered rows push a hash table out of the processor's cache, while a merge reads its keys in order.
+	inKeyOrder pass = anyPass + `set_config('enable_hashjoin', 'off', true)`
+	// In a range this takes each page once, and spares the index the marking of dead entries.
+	inPageOrder pass = anyPass + `set_config('enable_indexscan', 'off', true)`
+
+	afterPassSQL = `SELECT set_config(name, NULL, true) FROM unnest('{enable_nestloop,work_mem,enable_hashjoin,enable_indexscan}'::text[]) name`
+)
+
+func (j join) onePass() bool { return j.pass != "" }
 
 // onePassFrom is the number of keys from which one pass is worth a join's setup.
 const onePassFrom = 1000
@@ -90,11 +106,11 @@ func (p *params) keyJoin(t *catalog.Table, rows []change.Row) join {
 // each key. It writes the rows in any order, so that must not show.
 func (p *params) onePassJoin(column *catalog.Column, index int, rows []change.Row) join {
 	keys := p.array(len(rows), func(i int) []byte { return rows[i][index] })
-	within := fmt.Sprintf("= ANY ((SELECT %[1]s::pg_catalog.text[]::%[2]s[])::%[2]s[])", keys, column.Type)
+	within, order := fmt.Sprintf("= ANY ((SELECT %[1]s::pg_catalog.text[]::%[2]s[])::%[2]s[])", keys, column.Type), inKeyOrder
 	if least, most, dense := denseRange(rows, index); dense && slices.Contains(integerTypes, column.Type) {
-		within = "BETWEEN " + p.scalar(least, "int8") + " AND " + p.scalar(most, "int8")
+		within, order = "BETWEEN "+p.scalar(least, "int8")+" AND "+p.scalar(most, "int8"), inPageOrder
 	}
-	return join{after: fmt.Sprintf(" WHERE t.%s = %s::%s AND t.%[1]s %[4]s", ident.Quote(column.Name), p.unnest(keys), column.Type, within), onePass: true}
+	return join{after: fmt.Sprintf(" WHERE t.%s = %s::%s AND t.%[1]s %[4]s", ident.Quote(column.Name), p.unnest(keys), column.Type, within), pass: order}
 }
 
 // denseRange returns the range of a column's values, if they are integers that fill at least half of it.

@@ -69,12 +69,6 @@ type queued struct {
 	whole string
 }
 
-// A join in one pass gets the memory for a whole batch, so that it needs no file.
-const (
-	onePassSQL = `SELECT set_config('enable_nestloop', 'off', true), set_config('work_mem', '64MB', true)`
-	usualSQL   = `SELECT set_config('enable_nestloop', NULL, true), set_config('work_mem', NULL, true)`
-)
-
 func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
 	for _, w := range writes {
 		if w.plan == nil || tx.seeksClashes(w.table) {
@@ -83,7 +77,7 @@ func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
 		for _, g := range []*guarded{&w.plan.deletes, &w.plan.updates} {
 			if len(g.keys) > 0 {
 				// A row with counters that an earlier part wrote would fail the guard, and yet have the trace.
-				g.counted = g.onePass && w.quiet() && tx.effort.care == hopeful && (!w.partial || len(w.Counters) == 0)
+				g.counted = g.onePass() && w.quiet() && tx.effort.care == hopeful && (!w.partial || len(w.Counters) == 0)
 				queue = append(queue, queued{g, w.table, tx.complete(w.table, g)})
 			}
 		}
@@ -114,12 +108,12 @@ func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
 			name, next = preparedName(next), next+1
 			pipeline.SendPrepare(name, q.whole, []uint32{tx.paramType})
 		}
-		if q.onePass {
-			pipeline.SendQueryParams(onePassSQL, nil, nil, nil, nil)
+		if q.onePass() {
+			pipeline.SendQueryParams(string(q.pass), nil, nil, nil, nil)
 		}
 		pipeline.SendQueryPrepared(name, [][]byte{q.params.encoded}, []int16{pgx.BinaryFormatCode}, nil)
-		if q.onePass {
-			pipeline.SendQueryParams(usualSQL, nil, nil, nil, nil)
+		if q.onePass() {
+			pipeline.SendQueryParams(afterPassSQL, nil, nil, nil, nil)
 		}
 	}
 	if err := pipeline.Sync(); err != nil {
@@ -143,7 +137,7 @@ func (tx *Tx) readAnswers(pipeline *pgconn.Pipeline, q queued) (written int64, e
 		tx.notePrepared(q.whole)
 	}
 	skipSettings := func() (err error) {
-		if q.onePass {
+		if q.onePass() {
 			_, err = readAnswer(pipeline, func([][]byte) error { return nil })
 		}
 		return err

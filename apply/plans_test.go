@@ -47,6 +47,37 @@ func TestAKeyIsNotSoughtInAnIndexOnPartOfIt(t *testing.T) {
 	}
 }
 
+// Statistics say that the table is tiny, for which any way of reading it looks good, and the database turns the good ones off.
+func TestManyKeysAreFoundInOnePass(t *testing.T) {
+	t.Parallel()
+	const fetchedByIndex = `SELECT idx_tup_fetch FROM pg_stat_user_indexes WHERE relname = 'items'`
+	for name, c := range map[string]struct {
+		which       string
+		mostByIndex int
+	}{
+		"a range, page by page": {"id BETWEEN 1 AND 2000", 0},
+		"scattered":             {"id % 10 = 0", 4000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2, `
+				CREATE TABLE items (id int PRIMARY KEY, v int) WITH (autovacuum_enabled = off);
+				INSERT INTO items VALUES (1, 0);
+				ANALYZE items;
+				INSERT INTO items SELECT n, 0 FROM generate_series(2, 20000) n`)
+			for _, way := range []string{"mergejoin", "hashjoin", "indexscan", "bitmapscan", "sort"} {
+				r.exec(1, `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET enable_`+way+` = off', current_database()); END $$`)
+			}
+			for _, change := range []string{`UPDATE items SET v = 1`, `DELETE FROM items`} {
+				r.exec(0, change+` WHERE `+c.which)
+				r.deliver(0, 1)
+			}
+			r.wantAtMost(7000, allReads, "n_tup_upd = 2000 AND n_tup_del = 2000")
+			r.wantAtMost(c.mostByIndex, fetchedByIndex, "true")
+			r.wantEqual("items")
+		})
+	}
+}
+
 func TestAClashIsNotSoughtInAnIndexOnPartOfItsColumns(t *testing.T) {
 	r := newRig(t, 2, `
 		CREATE TABLE items (id int PRIMARY KEY, tenant int, name text) WITH (autovacuum_enabled = off);

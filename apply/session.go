@@ -36,6 +36,13 @@ var sessionSettings = pg.Settings{
 	// Statistics can make a table look tiny, and a batch then reads all of it for each row.
 	"enable_seqscan":  "off",
 	"plan_cache_mode": "force_generic_plan",
+	// It could do the same on a server that has turned one of these off.
+	"enable_indexscan":  "on",
+	"enable_bitmapscan": "on",
+	"enable_nestloop":   "on",
+	"enable_mergejoin":  "on",
+	"enable_hashjoin":   "on",
+	"enable_sort":       "on",
 	// The deadlock check is what lets a worker pass a fence; see package fence.
 	"deadlock_timeout": "1ms",
 	"log_lock_waits":   "off",
