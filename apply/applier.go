@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// carefulChanges bounds a batch whose rows are all compared with each other.
-	carefulChanges = 1000
+	// thoroughChanges bounds a batch whose rows are all compared with each other.
+	thoroughChanges = 1000
 	// flushEvery is how long commits may stay unflushed, and so unconfirmed.
 	flushEvery = time.Second
 	// patience is how long a wait for a lock or the clock goes unreported.
@@ -106,7 +106,7 @@ func (a *applier) batchSize(txns []*change.Txn) int {
 	n, changes := 1, len(txns[0].Changes)
 	alone := a.skip != nil || !txns[0].Whole() || standsAlone(txns[0])
 	for !alone && n < len(txns) && n != a.most && txns[n].Whole() && !standsAlone(txns[n]) {
-		if changes += len(txns[n].Changes); a.effort.care == careful && changes > carefulChanges {
+		if changes += len(txns[n].Changes); a.effort.care == thorough && changes > thoroughChanges {
 			break
 		}
 		n++

@@ -2,12 +2,9 @@ package apply
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"time"
 
 	"pgmm/conflict"
-	"pgmm/internal/catalog"
 	"pgmm/internal/change"
 	"pgmm/internal/conflictlog"
 	"pgmm/internal/ident"
@@ -111,78 +108,4 @@ func (tx *Tx) buryEvicted(ctx context.Context, t *table, losers []conflict.Side,
 		tx.evictions = append(tx.evictions, eviction{Table: t.Name, Key: loser.Row.Named(t.ColumnNames(), t.Key), Version: version})
 	}
 	return tx.bury(ctx, t, tombstones)
-}
-
-func (tx *Tx) findClashes(ctx context.Context, t *catalog.Table, constraint catalog.Constraint, c *contest) error {
-	p := tx.newParams(len(c.candidates))
-	with := termsSQL(t, constraint, p, mapped(c.candidates, func(k *keyed) change.Row { return k.outcome.Row }))
-	sql := fmt.Sprintf(`%s SELECT a."mm i"::pg_catalog.text, r.* FROM terms a, LATERAL (SELECT %s FROM ONLY %s t%s FOR UPDATE) r`,
-		with, storedSQL(t, t.All), t.Name.SQL(), rivalsSQL(constraint))
-	if err := tx.readMatches(ctx, t, sql, p, func(i int, rival *stored) {
-		n, known := c.rivalAt[string(rival.place)]
-		if !known {
-			n, c.rivals = len(c.candidates)+len(c.rivals), append(c.rivals, rival)
-			c.rivalAt[string(rival.place)] = n
-		}
-		c.clashes = append(c.clashes, conflict.Clash{A: i, B: n})
-	}); err != nil {
-		return err
-	}
-	if tx.uniform || tx.author == 0 {
-		return nil // the candidates stood side by side where they come from
-	}
-	sql = fmt.Sprintf(`%s SELECT a."mm i"::pg_catalog.text, b."mm i"::pg_catalog.text FROM terms a JOIN terms b ON a."mm i" < b."mm i" AND %s`,
-		with, clashSQL(constraint, func(i int) string { return fmt.Sprintf(`b."mm %d"`, i) }))
-	return tx.run(ctx, t, statement{sql, 2}, p, func(values [][]byte) (err error) {
-		var clash conflict.Clash
-		if clash.A, err = rowNumber(values[0], p); err == nil {
-			clash.B, err = rowNumber(values[1], p)
-		}
-		c.clashes = append(c.clashes, clash)
-		return err
-	})
-}
-
-// rivalsSQL continues a FROM clause to find the stored rows that clash with a.
-func rivalsSQL(constraint catalog.Constraint) string {
-	var columns, values []string
-	for i, term := range constraint.Terms {
-		columns, values = append(columns, term.Expression), append(values, fmt.Sprintf(`a."mm %d"`, i))
-	}
-	if len(columns) > 1 && constraint.Plain {
-		return throughIndex(columns, values, constraint.Predicate)
-	}
-	return fmt.Sprintf(" WHERE (%s) AND %s", constraint.Predicate, clashSQL(constraint, func(i int) string { return columns[i] }))
-}
-
-// termsSQL defines the table "terms": for each of rows that the constraint
-// covers, its number and the value of each term.
-func termsSQL(t *catalog.Table, constraint catalog.Constraint, p *params, rows []change.Row) string {
-	columns, generated, terms := []string{`s.i AS "mm i"`}, []string{"*"}, []string{`"mm i"`}
-	for c, column := range t.Columns {
-		columns = append(columns, p.typed(t, rows, c, column.FullType)+column.Collation+" AS "+ident.Quote(column.Name))
-	}
-	for _, column := range t.Generated {
-		generated = append(generated, fmt.Sprintf("(%s)::%s%s AS %s", column.Expression, column.FullType, column.Collation, ident.Quote(column.Name)))
-	}
-	for i, term := range constraint.Terms {
-		terms = append(terms, fmt.Sprintf(`%s AS "mm %d"`, term.Expression, i))
-	}
-	// IS TRUE keeps the predicate's parts in their order, as one may guard the next.
-	return fmt.Sprintf("WITH terms AS MATERIALIZED (SELECT %s FROM (SELECT %s FROM (SELECT %s FROM %s) written) %s WHERE (%s) IS TRUE)",
-		strings.Join(terms, ", "), strings.Join(generated, ", "), strings.Join(columns, ", "), p.source(),
-		ident.Quote(t.Name.Name), constraint.Predicate)
-}
-
-// clashSQL is the condition that the terms of a clash with those of another row.
-func clashSQL(constraint catalog.Constraint, other func(term int) string) string {
-	conditions := make([]string, len(constraint.Terms))
-	for i, term := range constraint.Terms {
-		own := fmt.Sprintf(`a."mm %d"`, i)
-		conditions[i] = other(i) + " " + term.Operator + " " + own
-		if constraint.NullsNotDistinct {
-			conditions[i] = fmt.Sprintf("(%s OR %s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL)", conditions[i], other(i), own)
-		}
-	}
-	return strings.Join(conditions, " AND ")
 }

@@ -17,6 +17,9 @@ const (
 	cautious
 	// careful also looks for clashes on other constraints.
 	careful
+	// thorough also compares the batch's rows with each other. They clash only where
+	// the author has had a change that this node has not, so that is left to the last.
+	thorough
 )
 
 const (
@@ -57,7 +60,7 @@ func (e *effort) raise(err error) bool {
 		e.care, e.races = max(e.care, cautious), e.races+1
 	case code != pg.UniqueViolation && code != pg.ExclusionViolation:
 		return false
-	case e.care < careful:
+	case e.care < thorough:
 		e.care++
 	default:
 		e.races++

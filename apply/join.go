@@ -66,7 +66,11 @@ func (p *params) storedByKey(t *catalog.Table, rows []change.Row, locking string
 	return fmt.Sprintf("SELECT s.i::pg_catalog.text, r.* FROM %s, LATERAL (SELECT %s %s %s) r", p.source(), storedSQL(t, t.All), lookup, locking)
 }
 
+// isNull is unlike IS NULL, which also holds for a row of NULLs.
+func isNull(value string) string { return value + " IS NOT DISTINCT FROM NULL" }
+
 // throughIndex continues a FROM clause to find the one row with these values in a unique index on several columns.
+// An empty value asks for NULL.
 //
 // With old statistics an index on some of them looks as good, and may have all rows
 // under one value. So it asks for an order that only the right one gives. Plain equality
@@ -81,7 +85,9 @@ func throughIndex(columns, values []string, predicate string) string {
 		case len(terms) - 1:
 			test = "%s OPERATOR(pg_catalog.>=) %s AND %[1]s OPERATOR(pg_catalog.<=) %[2]s"
 		}
-		terms[i] = fmt.Sprintf(test, columns[i], values[i])
+		if terms[i] = fmt.Sprintf(test, columns[i], values[i]); values[i] == "" {
+			terms[i] = isNull(columns[i])
+		}
 	}
 	return fmt.Sprintf(`, pg_catalog.generate_series(1, (SELECT 1)) "mm n" WHERE (%s) AND %s ORDER BY %s LIMIT 1`,
 		predicate, strings.Join(terms, " AND "), strings.Join(columns, ", "))

@@ -110,7 +110,7 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 	return tx.evictClashes(ctx, t, inserts)
 }
 
-func (tx *Tx) seeksClashes(t *table) bool { return tx.effort.care == careful && len(t.Constraints) > 0 }
+func (tx *Tx) seeksClashes(t *table) bool { return tx.effort.care >= careful && len(t.Constraints) > 0 }
 
 // canUpdate reports whether a row can be changed in place. If not, it is
 // deleted and inserted, which is also what lets unique values be swapped.

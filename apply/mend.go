@@ -46,7 +46,7 @@ func (tx *Tx) Mend(ctx context.Context, name ident.Table, columns []string, mend
 		if h.Copies > m.Wanted.Copies || t.KeyKind != catalog.NoKey && h.Copies > 0 {
 			tx.logLoss(t.Table, conflict.Loss{Kind: conflict.Repair, Winner: tx.sideOf(m.Wanted, m.Source), Loser: tx.sideOf(h.Held, tx.self)})
 		}
-		plan.add(t, h, m.Wanted, tx.effort.care == careful)
+		plan.add(t, h, m.Wanted, tx.effort.care >= careful)
 	}
 	return done, tx.overwrite(ctx, t, plan)
 }

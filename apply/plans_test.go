@@ -95,6 +95,24 @@ func TestAClashIsNotSoughtInAnIndexOnPartOfItsColumns(t *testing.T) {
 	r.wantEverywhere(`SELECT count(*), max(id) FROM items`, "2022|9998")
 }
 
+func TestAClashWithNullsIsSoughtByAllItsColumns(t *testing.T) {
+	r := newRig(t, 2, `
+		CREATE TABLE items (id int PRIMARY KEY, tenant int, parent int, name text, UNIQUE NULLS NOT DISTINCT (tenant, parent, name))
+		WITH (autovacuum_enabled = off);
+		CREATE INDEX ON items (tenant);
+		INSERT INTO items SELECT -n, -n, -n, n FROM generate_series(1, 20) n;
+		ANALYZE items`)
+	const insert = `INSERT INTO items SELECT n, 1, nullif(n %% 2, 0), n FROM generate_series(%d, %d) n`
+	r.exec(0, fmt.Sprintf(insert, 1, 1000))
+	r.deliver(0, 1)
+	r.exec(1, `INSERT INTO items VALUES (9999, 1, NULL, '1500'), (9998, 1, NULL, '1501')`)
+	r.exec(0, fmt.Sprintf(insert, 1001, 2000))
+	r.deliver(0, 1)
+	r.wantAtMost(10_000, allReads, "n_tup_del = 1")
+	r.settle()
+	r.wantEverywhere(`SELECT count(*), max(id) FROM items`, "2021|9998")
+}
+
 func TestInsertsReadOnlyTheTombstonesOfTheirKeys(t *testing.T) {
 	r := newRig(t, 2, `CREATE TABLE items (id uuid PRIMARY KEY)`)
 	const insert = `INSERT INTO items SELECT gen_random_uuid() FROM generate_series(1, 100)`

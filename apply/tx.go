@@ -45,7 +45,7 @@ type Tx struct {
 
 // Begin starts a transaction that waits long for locks and checks for clashes.
 func (s *Session) Begin(ctx context.Context) (*Tx, error) {
-	return s.begin(ctx, effort{care: careful, lockWaits: 10})
+	return s.begin(ctx, effort{care: thorough, lockWaits: 10})
 }
 
 func (s *Session) begin(ctx context.Context, e effort) (*Tx, error) {

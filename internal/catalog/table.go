@@ -108,7 +108,7 @@ type Constraint struct {
 	Deferrable       bool
 	// Invalid is an index that is being built, or whose build failed. It is enforced, but on this node only.
 	Invalid bool
-	// Plain is an immediate unique index on built-in scalar types and enums, in their usual order, with distinct NULLs.
+	// Plain is an immediate unique index on built-in scalar types and enums, in their usual order.
 	Plain bool
 	Terms []Term
 }

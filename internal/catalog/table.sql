@@ -73,7 +73,7 @@ SELECT json_build_object(
             'NullsNotDistinct', i.indnullsnotdistinct,
             'Deferrable', NOT i.indimmediate,
             'Invalid', NOT i.indisvalid,
-            'Plain', NOT i.indisexclusion AND i.indimmediate AND NOT i.indnullsnotdistinct AND NOT EXISTS (
+            'Plain', NOT i.indisexclusion AND i.indimmediate AND NOT EXISTS (
                 SELECT FROM pg_opclass WHERE oid = ANY (i.indclass)
                 AND (NOT opcdefault OR oid >= 16384 OR opcintype IN ('anyarray'::regtype, 'record'::regtype))),
             'Terms', (

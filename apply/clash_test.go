@@ -1,0 +1,49 @@
+package apply_test
+
+import (
+	"fmt"
+	"testing"
+
+	"pgmm/internal/testpg"
+)
+
+// Node 1 frees a value of node 0, which takes it again. Node 2 gets both takers before the change between them.
+func TestRowsOfOnePeerClashWithEachOther(t *testing.T) {
+	r := newRig(t, 3, `CREATE TABLE t (id int PRIMARY KEY, u int UNIQUE DEFERRABLE INITIALLY DEFERRED)`)
+	r.exec(0, `INSERT INTO t VALUES (1, 7)`)
+	r.deliver(0, 1)
+	r.exec(1, `UPDATE t SET u = 8`)
+	r.deliver(1, 0)
+	r.exec(0, `INSERT INTO t VALUES (2, 7)`)
+	r.deliver(0, 2)
+	testpg.WantRows(t, r.nodes[2].app, `TABLE t`, "2|7")
+	r.settle()
+	r.wantEverywhere(`TABLE t ORDER BY id`, "1|8", "2|7")
+}
+
+// Each bit of a row's id makes a column NULL. Both nodes write every third, and the later stays.
+func TestNullsClashInAnyColumns(t *testing.T) {
+	t.Parallel()
+	for _, kinds := range []int{8, 64} {
+		t.Run(fmt.Sprint(kinds), func(t *testing.T) {
+			r := newRig(t, 2, `CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int, d int, e int, f int, UNIQUE NULLS NOT DISTINCT (a, b, c, d, e, f))`)
+			const insert = `
+				INSERT INTO t SELECT n + %d, nullif(n & 1, 1), nullif(n & 2, 2), nullif(n & 4, 4), nullif(n & 8, 8), nullif(n & 16, 16), nullif(n & 32, 32)
+				FROM generate_series(0, %d, %d) n`
+			r.exec(1, fmt.Sprintf(insert, 100, kinds-1, 3))
+			r.exec(0, fmt.Sprintf(insert, 0, kinds-1, 1))
+			r.deliver(0, 1)
+			testpg.WantRows(t, r.nodes[1].app, `SELECT count(*), max(id) FROM t`, fmt.Sprintf("%d|%d", kinds, kinds-1))
+			r.settle()
+			r.wantEqual("t")
+		})
+	}
+}
+
+func TestARowOfNullsDoesNotClashWithNull(t *testing.T) {
+	r := newRig(t, 2, `CREATE TYPE pair AS (x int, y int); CREATE TABLE t (id int PRIMARY KEY, p pair UNIQUE NULLS NOT DISTINCT)`)
+	r.exec(1, `INSERT INTO t VALUES (1, NULL), (2, (1, NULL))`)
+	r.exec(0, `INSERT INTO t VALUES (3, (NULL, NULL)), (4, (1, NULL))`)
+	r.settle()
+	r.wantEverywhere(`SELECT id FROM t ORDER BY id`, "1", "3", "4")
+}
