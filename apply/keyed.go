@@ -55,6 +55,10 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 	if len(keys) == 0 {
 		return nil, nil
 	}
+	swept, err := tx.sweptBefore(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
 	truncated, err := tx.readStates(ctx, t, keys)
 	if err != nil {
 		return nil, err
@@ -83,7 +87,8 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 		k.outcome = conflict.Side{Version: after.Version, Row: after.Row}
 		switch row := after.Row; {
 		case row == nil && after.Tombstone != before.Tombstone:
-			buried = append(buried, tombstone{key: k.key(), hash: k.hash, version: after.Tombstone, unswept: k.found == nil})
+			unswept := k.found == nil && after.Tombstone.At >= swept
+			buried = append(buried, tombstone{key: k.key(), hash: k.hash, version: after.Tombstone, unswept: unswept})
 		case row == nil || !after.Changed:
 		case k.found != nil && t.canUpdate(k.found.row, row, seekClashes):
 			updates = append(updates, k)

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -57,6 +58,16 @@ func (s *Session) tidyAfter(ctx context.Context, txns []*change.Txn) error {
 		}
 	}
 	return err
+}
+
+// sweptBefore returns the time before which a delete of one of the keys needs no
+// sweep, provided that its row is sought after this call. A backlog lies before it.
+func (tx *Tx) sweptBefore(ctx context.Context, keys []*keyed) (ident.Timestamp, error) {
+	if !slices.ContainsFunc(keys, func(k *keyed) bool { return k.last().New == nil }) {
+		return 0, nil
+	}
+	beats, err := journal.Heartbeats(ctx, tx.conn)
+	return beats[tx.self].Passed, err
 }
 
 // sweep deletes the rows that lie under a tombstone. A remote delete cannot see
