@@ -199,8 +199,8 @@ func (r *Reader) fireDeferred(ctx context.Context, t *catalog.Table, p *params) 
 	}
 	var possible bool
 	if err := r.conn.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pg_trigger t WHERE tgdeferrable AND tgenabled IN ('A', 'R') AND NOT EXISTS (
-			SELECT FROM pg_index i WHERE t.tgfoid = 'unique_key_recheck'::regproc AND i.indexrelid = t.tgconstrindid AND i.indexprs IS NULL))`,
+		SELECT EXISTS (SELECT FROM pg_trigger t WHERE tgconstraint > 0 AND tgdeferrable AND tgenabled IN ('A', 'R') AND (
+			tgfoid = 'unique_key_recheck'::regproc AND (SELECT indexprs IS NULL FROM pg_index WHERE indexrelid = t.tgconstrindid)) IS NOT TRUE)`,
 		pgx.QueryExecModeExec).Scan(&possible); err != nil || !possible {
 		return err
 	}

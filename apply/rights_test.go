@@ -1,6 +1,7 @@
 package apply_test
 
 import (
+	"fmt"
 	"testing"
 
 	"pgmm/internal/testpg"
@@ -77,4 +78,29 @@ func TestOwnersCodeNeverRunsAsUs(t *testing.T) {
 	r.wantEqual("t")
 	testpg.WantRows(t, r.nodes[1].app, `SELECT * FROM seen ORDER BY 1`,
 		"deferred 1|tenant", "deferred 2|tenant", "deferred 3|tenant", "trigger|tenant")
+}
+
+// The parent's trigger stays off for replicas, so only its partition's copy shows that one may be pending.
+func TestAPartitionsDeferredTriggerRunsAsItsOwner(t *testing.T) {
+	r := newRig(t, 2, `
+		DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
+		GRANT CREATE ON SCHEMA public TO tenant;
+		SET ROLE tenant;
+		CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+		CREATE UNLOGGED TABLE seen (who text, at_commit boolean);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO public.seen VALUES (current_user, current_query() LIKE '%COMMIT%');
+			RETURN NULL;
+		END $$;
+		CREATE TABLE early PARTITION OF t FOR VALUES FROM (0) TO (10);
+		CREATE CONSTRAINT TRIGGER note AFTER INSERT ON t DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+		CREATE TABLE late PARTITION OF t DEFAULT;
+		RESET ROLE`)
+	for i, partition := range []string{"early", "late"} {
+		r.exec(1, `SET mm.local_ddl = on; ALTER TABLE `+partition+` ENABLE REPLICA TRIGGER note`)
+		r.exec(0, fmt.Sprintf(`INSERT INTO t VALUES (%d)`, 10*i))
+		r.deliver(0, 1)
+		r.exec(1, `ALTER TABLE `+partition+` DISABLE TRIGGER note`)
+	}
+	testpg.WantRows(t, r.nodes[1].app, `TABLE seen`, "tenant|f", "tenant|f")
 }
