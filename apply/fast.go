@@ -22,6 +22,8 @@ type plan struct {
 	// rest have to be decided, and so do inserts unless they may go in unseen.
 	inserts, rest    []*keyed
 	deletes, updates guarded
+	// handovers are the updates that may pass a unique value to another row, and so keep their order.
+	handovers guarded
 }
 
 func newPlan(t *table, keys []*keyed) (*plan, error) {
@@ -30,7 +32,7 @@ func newPlan(t *table, keys []*keyed) (*plan, error) {
 		p.rest = keys
 		return p, nil
 	}
-	var deletes, updates []*keyed
+	var deletes, updates, handovers []*keyed
 	// Most are of one kind, so a list that is begun gets room for all.
 	add := func(list []*keyed, k *keyed) []*keyed {
 		if list == nil {
@@ -53,17 +55,23 @@ func newPlan(t *table, keys []*keyed) (*plan, error) {
 			p.inserts = add(p.inserts, k)
 		case old != nil && row == nil:
 			deletes = add(deletes, k)
-		case old != nil && t.canUpdate(old, row, false):
-			updates = add(updates, k)
-		default:
+		case old == nil || !t.canUpdate(old, row, false):
 			p.rest = append(p.rest, k)
+		case t.Direct && t.movesUniqueValue(old, row):
+			handovers = add(handovers, k)
+		default:
+			updates = add(updates, k)
 		}
 	}
-	p.deletes = guard(t, deletes, noRow, func(*params) string { return "DELETE FROM ONLY " + t.Name.SQL() + " t USING" })
-	p.updates = guard(t, updates, ownRow, func(p *params) string {
-		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, updates, (*keyed).seen, true) + " FROM"
-	})
+	p.deletes = guard(t, deletes, t.Direct, noRow, func(*params) string { return "DELETE FROM ONLY " + t.Name.SQL() + " t USING" })
+	p.updates, p.handovers = guardUpdate(t, updates, t.Direct), guardUpdate(t, handovers, false)
 	return p, nil
+}
+
+func guardUpdate(t *table, keys []*keyed, anyOrder bool) guarded {
+	return guard(t, keys, anyOrder, ownRow, func(p *params) string {
+		return "UPDATE ONLY " + t.Name.SQL() + " t SET " + assignments(t, p, keys, (*keyed).seen, true) + " FROM"
+	})
 }
 
 // writeFast deletes and updates the rows that certainly lose without a
@@ -82,11 +90,16 @@ func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (inserts, rest [
 	if err != nil {
 		return nil, nil, err
 	}
-	updated, rest, err := tx.runGuarded(ctx, t, &p.updates, rest)
-	for _, k := range updated {
-		tx.recordKey(t.Table, k)
+	for _, g := range []*guarded{&p.updates, &p.handovers} {
+		var updated []*keyed
+		if updated, rest, err = tx.runGuarded(ctx, t, g, rest); err != nil {
+			return nil, nil, err
+		}
+		for _, k := range updated {
+			tx.recordKey(t.Table, k)
+		}
 	}
-	return inserts, rest, err
+	return inserts, rest, nil
 }
 
 // assignments returns a SET list for the columns in which any key's outcome

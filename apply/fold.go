@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -148,7 +149,24 @@ func foldExact(t *table, steps []conflict.Step) []*keyed {
 }
 
 // run is a key's part of the sorted places.
-type run struct{ start, end int }
+type run struct {
+	start, end int
+	// turn counts from 1 in the stream's order. It is 0 where that order cannot show.
+	turn int
+}
+
+// movesUniqueValue reports whether writing a row may take or free a value that another constraint than the key guards.
+func (t *table) movesUniqueValue(from, to change.Row) bool {
+	if len(t.Constraints) == 0 || to == nil {
+		return false
+	}
+	for c := range t.Columns {
+		if column := &t.Columns[c]; column.Constrained && !column.Counter && (from == nil || !change.SameValue(from[c], to[c])) {
+			return true
+		}
+	}
+	return false
+}
 
 // group makes keys of the steps that places rank. tie, if given, compares the keys of two steps of equal rank.
 func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b int) int, classes []keyClass) []*keyed {
@@ -156,11 +174,16 @@ func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b i
 	runs, start := t.desk.runs.take(len(places))[:0], 0
 	for i, p := range places {
 		if i+1 == len(places) || p.Rank != places[i+1].Rank || tie != nil && tie(p.Index, places[i+1].Index) != 0 {
-			runs, start = append(runs, run{start, i + 1}), i+1
+			runs, start = append(runs, run{start: start, end: i + 1}), i+1
 		}
 	}
 	if !t.Direct || len(t.Constraints) > 0 {
-		slices.SortFunc(runs, func(a, b run) int { return places[a.start].Index - places[b.start].Index })
+		for i, r := range runs {
+			if first, last := places[r.start].Index, places[r.end-1].Index; !t.Direct || t.movesUniqueValue(steps[first].Old, steps[last].New) {
+				runs[i].turn = first + 1
+			}
+		}
+		slices.SortFunc(runs, func(a, b run) int { return cmp.Or(a.turn-b.turn, a.start-b.start) })
 	}
 	slab, keys := t.desk.keys.take(len(runs)), t.desk.lists.take(len(runs))
 	for i, run := range runs {

@@ -29,13 +29,13 @@ const (
 	ownRow = "= pg_catalog.pg_current_xact_id()::pg_catalog.xid"
 )
 
-func guard(t *table, keys []*keyed, trace string, head func(*params) string) guarded {
+func guard(t *table, keys []*keyed, anyOrder bool, trace string, head func(*params) string) guarded {
 	if len(keys) == 0 {
 		return guarded{}
 	}
 	p, olds := borrowParams(t.columnType, len(keys)), t.desk.rowsOf(keys, (*keyed).seen)
 	verb, same := head(p), sameSQL(t, p, olds)
-	j := p.keyJoin(t.Table, olds)
+	j := p.keyJoin(t.Table, olds, anyOrder)
 	// IS TRUE keeps the planner from joining on the rows' text, which would print each row in a range.
 	j.before, j.after = verb+" "+j.before, j.after+" AND ("+same+") IS TRUE"
 	return guarded{keys: keys, join: j, params: p, trace: trace}

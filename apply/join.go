@@ -95,13 +95,13 @@ func throughIndex(columns, values []string, predicate string) string {
 
 // keyJoin adds the keys of rows. Plain equality would let the planner read all of
 // t for each row, if statistics make t look tiny.
-func (p *params) keyJoin(t *catalog.Table, rows []change.Row) join {
+func (p *params) keyJoin(t *catalog.Table, rows []change.Row, anyOrder bool) join {
 	if len(t.Key) > 1 {
 		place := "(SELECT k.ctid " + p.keyLookup(t, "k", rows) + ")"
 		return join{before: "(SELECT s.*, " + place + " AS place FROM ", after: " OFFSET 0) s WHERE t.ctid = s.place"}
 	}
 	column := t.Columns[t.Key[0]]
-	if len(rows) >= onePassFrom && t.Direct && len(t.Constraints) == 0 && slices.Contains(listedTypes, column.Type) && *column.Carrier == "" {
+	if len(rows) >= onePassFrom && anyOrder && slices.Contains(listedTypes, column.Type) && *column.Carrier == "" {
 		return p.onePassJoin(&column, t.Key[0], rows)
 	}
 	key := p.typed(t, rows, t.Key[0], column.BaseType) + column.Collation

@@ -74,7 +74,7 @@ func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
 		if w.plan == nil || tx.seeksClashes(w.table) {
 			continue
 		}
-		for _, g := range []*guarded{&w.plan.deletes, &w.plan.updates} {
+		for _, g := range []*guarded{&w.plan.deletes, &w.plan.updates, &w.plan.handovers} {
 			if len(g.keys) > 0 {
 				// A row with counters that an earlier part wrote would fail the guard, and yet have the trace.
 				g.counted = g.onePass() && w.quiet() && tx.effort.care == hopeful && (!w.partial || len(w.Counters) == 0)
