@@ -144,3 +144,17 @@ func TestFirstConflictInALargeTransactionDoesNotRepeatIt(t *testing.T) {
 		})
 	}
 }
+
+// A count cannot tell the row that was gone from those that the late part deleted.
+func TestALargeDeleteStartsAgainIfARowIsGone(t *testing.T) {
+	r := newRig(t, 2, `
+		CREATE TABLE items (id int PRIMARY KEY, pad text) WITH (autovacuum_enabled = off);
+		INSERT INTO items SELECT id, repeat('x', 400) FROM generate_series(1, 60000) id`)
+	r.exec(1, `DELETE FROM items WHERE id = 50001`)
+	r.exec(0, `DELETE FROM items`)
+	r.exec(1, `UPDATE items SET pad = 'later' WHERE id = 50002`)
+	r.settle()
+	r.wantEverywhere(`TABLE items`, "50002|later")
+	testpg.WantRows(t, r.nodes[1].app, `SELECT sum(1 + coalesce(length(tails), 0) / 2) FROM mm.tombstones WHERE node_id = 1`, "59999")
+	r.wantAtMost(120_000, "n_tup_del", "n_tup_del > 100000")
+}

@@ -105,6 +105,20 @@ func TestNodeLifeAlone(t *testing.T) {
 	})
 	c.WaitHealthy(t)
 
+	t.Run("a revision that has to wait is a warning", func(t *testing.T) {
+		const mark = `SET mm.local_ddl = on; COMMENT ON TABLE mm.identity IS `
+		a.Stop(t)
+		revision := a.Rows(t, `SELECT obj_description('mm.identity'::regclass, 'pg_class')`)[0]
+		a.Session(t, mark+`'revision 4'`) // the next one alters the journal
+		dump := a.Connect(t)
+		testpg.Exec(t, dump, `BEGIN; LOCK mm.journal IN ACCESS SHARE MODE`)
+		a.Start(t)
+		c.WaitHealthy(t)
+		wantText(t, a.Ctl(t, "status"), "keeps the schema mm from being revised")
+		testpg.Exec(t, dump, `ROLLBACK`)
+		a.Session(t, mark+pg.Literal(revision))
+	})
+
 	t.Run("another tool's subscription is a warning", func(t *testing.T) {
 		a.Session(t, `SET mm.local_ddl = on; CREATE SUBSCRIPTION other CONNECTION 'host=`+t.TempDir()+`' PUBLICATION p WITH (connect = false); ALTER SUBSCRIPTION other ENABLE`)
 		wantText(t, a.Ctl(t, "status"), `subscription "other" writes`)

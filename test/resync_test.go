@@ -174,3 +174,24 @@ func TestAResyncDoesNotWaitForANodeThatHasLeft(t *testing.T) {
 	a.Ctl(t, "resync", "t", "--from", "b")
 	c.WantRows(t, `TABLE t`, "1")
 }
+
+// The stray row lies on the last page, and moves to the first while the resync waits for it.
+func TestAResyncFindsRowsThatARewriteHasMoved(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{OneServer: true, Schema: `
+		CREATE TABLE t (id int PRIMARY KEY, pad text) WITH (fillfactor = 10);
+		INSERT INTO t SELECT id, repeat('x', 1000) FROM generate_series(1, 300) id;
+		CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN OLD; END';
+		CREATE TRIGGER hold BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION hold();
+		ALTER TABLE t ENABLE REPLICA TRIGGER hold`})
+	a := c.Nodes[0]
+	damage(t, a, `INSERT INTO t VALUES (0, repeat('x', 1000))`)
+	holder := a.Connect(t)
+	testpg.Exec(t, holder, `SET deadlock_timeout = '1min'; SELECT pg_advisory_lock(7)`)
+	result := inBackground(t, a, "resync", "t")
+	a.AwaitRows(t, `SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7 AND NOT granted`, "1")
+	testpg.Exec(t, holder, `CLUSTER t USING t_pkey`)
+	testpg.Exec(t, holder, `SELECT pg_advisory_unlock(7)`)
+	testpg.Must(t, result().Err())
+	c.WantRows(t, `SELECT min(id), count(*) FROM t`, "1|300")
+}

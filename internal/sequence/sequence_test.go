@@ -354,3 +354,21 @@ func TestAReusedRangeIsTakenFromBeyondItsRows(t *testing.T) {
 		})
 	}
 }
+
+func TestASequenceThatCyclesTakesAllOfAReusedRange(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	p.ddl(t, "s", `CREATE SEQUENCE s AS smallint CYCLE; CREATE TABLE t (id smallint DEFAULT nextval('s'))`)
+	testpg.Exec(t, p.a, `INSERT INTO t SELECT generate_series(1, 32767); SELECT setval('s', range_max) FROM mm.sequences`)
+	var first Grant
+	_, err := Renew(t.Context(), p.a, func(ctx context.Context, needs []Need) ([]Grant, error) {
+		grants, err := p.reserve(ctx, needs)
+		grants[0].Reused = true
+		first = grants[0]
+		return grants, err
+	})
+	testpg.Must(t, err)
+	if next := testpg.Value[int64](t, p.a, `SELECT nextval('s')`); next < first.Low || next > first.Low+2 {
+		t.Errorf("it goes on at %d, in a range from %d", next, first.Low)
+	}
+}
