@@ -91,7 +91,7 @@ func TestAConflictBeforeANewStatementDoesNotStall(t *testing.T) {
 // While the worker waits for the row, a local transaction that committed earlier gives it another key.
 // Newer minor releases notice that by themselves; 17.6 does not.
 func TestARowThatMovesDuringTheWaitIsNotWritten(t *testing.T) {
-	r := newRig(t, 2, `CREATE TABLE t (a int, b int, v int, PRIMARY KEY (a, b)); INSERT INTO t VALUES (1, 1, 0)`)
+	r := newRig(t, 2, `CREATE TABLE t (a int, b int, v int, PRIMARY KEY (a, b)); CREATE INDEX ON t (b); INSERT INTO t VALUES (1, 1, 0)`)
 	local := testpg.Connect(t, r.nodes[1].dsn)
 	testpg.Exec(t, local, `SELECT pg_replication_origin_session_setup(name) FROM concat('tool ', current_database()) name, pg_replication_origin_create(name)`)
 	testpg.Exec(t, local, `BEGIN; SELECT pg_replication_origin_xact_setup('0/1', clock_timestamp()); UPDATE t SET b = 2`)

@@ -46,18 +46,30 @@ var (
 
 // keyLookup adds the keys of rows, and returns the rest of a SELECT from the row that has that key.
 func (p *params) keyLookup(t *catalog.Table, alias string, rows []change.Row) string {
-	columns, values, terms := make([]string, len(t.Key)), make([]string, len(t.Key)), make([]string, len(t.Key))
-	for i, c := range t.Key {
-		column := t.Columns[c]
-		columns[i] = fmt.Sprintf("%s.%s::%s", alias, ident.Quote(column.Name), column.BaseType)
-		values[i] = p.typed(t, rows, c, column.BaseType) + column.Collation
-		terms[i] = columns[i] + " " + column.Equals + " " + values[i]
-	}
+	columns, values := p.keySides(t, alias, rows)
 	from := fmt.Sprintf("FROM ONLY %s %s", t.Name.SQL(), alias)
-	if len(t.Key) > 1 && t.KeyKind == catalog.ExactKey && !t.KeyDeferrable {
+	if t.KeyHasRival && t.KeyKind == catalog.ExactKey && !t.KeyDeferrable {
 		return from + throughIndex(columns, values, "true")
 	}
-	return from + " WHERE " + strings.Join(terms, " AND ")
+	return from + whereKey(t, columns, values)
+}
+
+// keySides adds the keys of rows, and returns the SQL for each key column and for its values.
+func (p *params) keySides(t *catalog.Table, alias string, rows []change.Row) (columns, values []string) {
+	for _, c := range t.Key {
+		column := t.Columns[c]
+		columns = append(columns, fmt.Sprintf("%s.%s::%s", alias, ident.Quote(column.Name), column.BaseType))
+		values = append(values, p.typed(t, rows, c, column.BaseType)+column.Collation)
+	}
+	return columns, values
+}
+
+func whereKey(t *catalog.Table, columns, values []string) string {
+	terms := make([]string, len(t.Key))
+	for i, c := range t.Key {
+		terms[i] = columns[i] + " " + t.Columns[c].Equals + " " + values[i]
+	}
+	return " WHERE " + strings.Join(terms, " AND ")
 }
 
 // storedByKey adds the keys of rows, and returns a query for readMatches that finds their stored rows.
@@ -96,16 +108,17 @@ func throughIndex(columns, values []string, predicate string) string {
 // keyJoin adds the keys of rows. Plain equality would let the planner read all of
 // t for each row, if statistics make t look tiny.
 func (p *params) keyJoin(t *catalog.Table, rows []change.Row, anyOrder bool) join {
-	if len(t.Key) > 1 {
+	if t.KeyHasRival {
 		place := "(SELECT k.ctid " + p.keyLookup(t, "k", rows) + ")"
 		return join{before: "(SELECT s.*, " + place + " AS place FROM ", after: " OFFSET 0) s WHERE t.ctid = s.place"}
 	}
 	column := t.Columns[t.Key[0]]
-	if len(rows) >= onePassFrom && anyOrder && slices.Contains(listedTypes, column.Type) && *column.Carrier == "" {
+	if len(t.Key) == 1 && len(rows) >= onePassFrom && anyOrder && slices.Contains(listedTypes, column.Type) && *column.Carrier == "" {
 		return p.onePassJoin(&column, t.Key[0], rows)
 	}
-	key := p.typed(t, rows, t.Key[0], column.BaseType) + column.Collation
-	return join{after: fmt.Sprintf(" WHERE t.%s::%s %s ANY (ARRAY[%s])", ident.Quote(column.Name), column.BaseType, column.Equals, key)}
+	columns, values := p.keySides(t, "t", rows)
+	values[0] = "ANY (ARRAY[" + values[0] + "])"
+	return join{after: whereKey(t, columns, values)}
 }
 
 // onePassJoin goes through the index once, which is faster than a descent for

@@ -24,9 +24,12 @@ func (r *rig) wantAtMost(limit int, figure, once string) {
 func TestAKeyIsNotSoughtInAnIndexOnPartOfIt(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ columns, key, index, first, later string }{
-		"first":  {"a int, b bigint", "a, b", "a", "-n, -n", "1, n"},
-		"last":   {"a uuid, b varchar(9)", "a, b", "b", "md5(-n || '')::uuid, -n", "md5(n || '')::uuid, 'x'"},
-		"middle": {"a mood, b int, c text COLLATE \"POSIX\", d boolean", "a, b, c, d", "b", "'sad', -n, -n, false", "'glad', 1, n, true"},
+		"first":        {"a int, b bigint", "a, b", "a", "-n, -n", "1, n"},
+		"last":         {"a uuid, b varchar(9)", "a, b", "b", "md5(-n || '')::uuid, -n", "md5(n || '')::uuid, 'x'"},
+		"cast":         {"a uuid, b varchar(9)", "a, b", "(b::text)", "md5(-n || '')::uuid, -n", "md5(n || '')::uuid, 'x'"},
+		"none":         {"a int, b bigint", "a, b", "v", "-n, -n", "1, n"},
+		"none of four": {"a mood, b int, c text COLLATE \"POSIX\", d boolean", "a, b, c, d", "n", "'sad', -n, -n, false", "'glad', 1, n, true"},
+		"middle":       {"a mood, b int, c text COLLATE \"POSIX\", d boolean", "a, b, c, d", "b", "'sad', -n, -n, false", "'glad', 1, n, true"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 2, fmt.Sprintf(`

@@ -44,14 +44,14 @@ func surveyColumns(rows []change.Row) []survey {
 }
 
 // sameSQL is the condition that the row t, found by an exact key, prints as its match in rows, counters aside.
-// A key of several columns is compared too. Its row is found by place, which
+// A key with a rival is compared too. Its row is found by place, which
 // older minor releases, such as 17.6, do not check again after a lock wait.
 func sameSQL(t *table, p *params, rows []change.Row) string {
 	var quoted, joined []int
 	var terms []string
 	for c, s := range surveyColumns(rows) {
 		switch {
-		case t.Columns[c].Counter || len(t.Key) == 1 && t.Key[0] == c:
+		case t.Columns[c].Counter || !t.KeyHasRival && slices.Contains(t.Key, c):
 		case s.bytes >= longValue*len(rows) && len(terms) < mostDigested:
 			terms = append(terms, sameDigestSQL(t.Table, p, rows, c))
 		case s.awkward || len(rows)*len(t.Columns) < joinFrom:

@@ -46,6 +46,8 @@ type Table struct {
 	KeyIndex      string
 	KeyDeferrable bool
 	KeyColumns    []string
+	// KeyHasRival means that the planner might seek a key of several columns in another index.
+	KeyHasRival bool
 	// Constraints are the unique and exclusion constraints besides the key.
 	Constraints []Constraint
 

@@ -66,6 +66,9 @@ SELECT json_build_object(
     'KeyIndex', key_index,
     'KeyDeferrable', EXISTS (SELECT FROM indexes WHERE is_key AND NOT indimmediate),
     'KeyColumns', key_columns,
+    'KeyHasRival', cardinality(key_columns) > 1 AND EXISTS (
+        SELECT FROM indexes k JOIN pg_index i ON i.indrelid = target.oid AND i.indexrelid <> k.indexrelid
+        WHERE k.is_key AND (i.indkey::smallint[] && k.indkey::smallint[] OR i.indexprs IS NOT NULL OR i.indpred IS NOT NULL)),
     'Constraints', (
         SELECT json_agg(json_build_object(
             'Name', i.relname,
