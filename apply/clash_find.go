@@ -24,11 +24,11 @@ const mostNulls = 32
 
 func (n nulls) in(term int) bool { return n != anyNulls && n[term] == '1' }
 
-// nullsSQL is that of the row a.
+// nullsSQL is that of the row "mm a".
 func nullsSQL(constraint catalog.Constraint) string {
 	digits := make([]string, len(constraint.Terms))
 	for i := range digits {
-		digits[i] = fmt.Sprintf(`pg_catalog.num_nulls(a."mm %d")`, i)
+		digits[i] = fmt.Sprintf(`pg_catalog.num_nulls("mm a"."mm %d")`, i)
 	}
 	return "pg_catalog.concat(" + strings.Join(digits, ", ") + ")"
 }
@@ -68,7 +68,7 @@ func (tx *Tx) kindsOfNulls(ctx context.Context, s search) (kinds []nulls, err er
 	if !s.NullsNotDistinct {
 		return []nulls{anyNulls}, nil
 	}
-	sql := fmt.Sprintf("%s SELECT DISTINCT %s FROM terms a ORDER BY 1", s.with, nullsSQL(s.Constraint))
+	sql := fmt.Sprintf(`%s SELECT DISTINCT %s FROM terms "mm a" ORDER BY 1`, s.with, nullsSQL(s.Constraint))
 	err = tx.run(ctx, s.table, statement{sql, 1}, s.params, func(values [][]byte) error {
 		if len(values[0]) != len(s.Terms) || strings.Trim(string(values[0]), "01") != "" {
 			return fmt.Errorf("a statement returned %q for the NULLs among %d terms", values[0], len(s.Terms))
@@ -83,8 +83,9 @@ func (tx *Tx) kindsOfNulls(ctx context.Context, s search) (kinds []nulls, err er
 }
 
 func (tx *Tx) findRivals(ctx context.Context, s search, c *contest) error {
-	sql := fmt.Sprintf(`%s SELECT a."mm i"::pg_catalog.text, r.* FROM %s a, LATERAL (SELECT %s FROM ONLY %s t%s FOR UPDATE) r`,
-		s.with, s.rowsSQL(), storedSQL(s.table, s.table.All), s.table.Name.SQL(), s.rivalsSQL())
+	// The table keeps its name, by which a constraint's expressions know its whole row.
+	sql := fmt.Sprintf(`%s SELECT "mm a"."mm i"::pg_catalog.text, %s FROM %s "mm a", LATERAL (SELECT ctid, xmin, * FROM ONLY %s%s FOR UPDATE) t`,
+		s.with, storedSQL(s.table, s.table.All), s.rowsSQL(), s.table.Name.SQL(), s.rivalsSQL())
 	return tx.readMatches(ctx, s.table, sql, s.params, func(i int, rival *stored) {
 		n, known := c.rivalAt[string(rival.place)]
 		if !known {
@@ -96,7 +97,7 @@ func (tx *Tx) findRivals(ctx context.Context, s search, c *contest) error {
 }
 
 func (tx *Tx) findPairs(ctx context.Context, s search, c *contest) error {
-	sql := fmt.Sprintf(`%s SELECT a."mm i"::pg_catalog.text, b."mm i"::pg_catalog.text FROM %s a JOIN %[2]s b ON a."mm i" < b."mm i" AND %s`,
+	sql := fmt.Sprintf(`%s SELECT "mm a"."mm i"::pg_catalog.text, b."mm i"::pg_catalog.text FROM %s "mm a" JOIN %[2]s b ON "mm a"."mm i" < b."mm i" AND %s`,
 		s.with, s.rowsSQL(), s.clashSQL(func(i int) string { return fmt.Sprintf(`b."mm %d"`, i) }))
 	return tx.run(ctx, s.table, statement{sql, 2}, s.params, func(values [][]byte) (err error) {
 		var clash conflict.Clash
@@ -113,15 +114,15 @@ func (s search) rowsSQL() string {
 	if s.nulls == anyNulls {
 		return "terms"
 	}
-	return fmt.Sprintf("(SELECT * FROM terms a WHERE %s OPERATOR(pg_catalog.=) '%s')", nullsSQL(s.Constraint), s.nulls)
+	return fmt.Sprintf(`(SELECT * FROM terms "mm a" WHERE %s OPERATOR(pg_catalog.=) '%s')`, nullsSQL(s.Constraint), s.nulls)
 }
 
-// rivalsSQL continues a FROM clause to find the stored rows that clash with a.
+// rivalsSQL continues a FROM clause to find the stored rows that clash with "mm a".
 func (s search) rivalsSQL() string {
 	columns, values := make([]string, len(s.Terms)), make([]string, len(s.Terms))
 	for i, term := range s.Terms {
 		if columns[i] = term.Expression; !s.nulls.in(i) {
-			values[i] = fmt.Sprintf(`a."mm %d"`, i)
+			values[i] = fmt.Sprintf(`"mm a"."mm %d"`, i)
 		}
 	}
 	if len(columns) > 1 && s.Plain && !s.nullsUnknown() {
@@ -132,11 +133,11 @@ func (s search) rivalsSQL() string {
 
 func (s search) nullsUnknown() bool { return s.NullsNotDistinct && s.nulls == anyNulls }
 
-// clashSQL is the condition that the terms of a clash with those of another row.
+// clashSQL is the condition that the terms of "mm a" clash with those of another row.
 func (s search) clashSQL(other func(term int) string) string {
 	conditions := make([]string, len(s.Terms))
 	for i, term := range s.Terms {
-		own := fmt.Sprintf(`a."mm %d"`, i)
+		own := fmt.Sprintf(`"mm a"."mm %d"`, i)
 		switch conditions[i] = other(i) + " " + term.Operator + " " + own; {
 		case s.nulls.in(i):
 			conditions[i] = isNull(other(i))
@@ -151,17 +152,22 @@ func (s search) clashSQL(other func(term int) string) string {
 // covers, its number and the value of each term.
 func termsSQL(t *catalog.Table, constraint catalog.Constraint, p *params, rows []change.Row) string {
 	columns, generated, terms := []string{`s.i AS "mm i"`}, []string{"*"}, []string{`"mm i"`}
+	whole := make([]string, len(t.Columns)+len(t.Generated))
 	for c, column := range t.Columns {
+		whole[column.Position] = ident.Quote(column.Name)
 		columns = append(columns, p.typed(t, rows, c, column.FullType)+column.Collation+" AS "+ident.Quote(column.Name))
 	}
 	for _, column := range t.Generated {
+		whole[column.Position] = ident.Quote(column.Name)
 		generated = append(generated, fmt.Sprintf("(%s)::%s%s AS %s", column.Expression, column.FullType, column.Collation, ident.Quote(column.Name)))
 	}
 	for i, term := range constraint.Terms {
-		terms = append(terms, fmt.Sprintf(`%s AS "mm %d"`, term.Expression, i))
+		terms = append(terms, fmt.Sprintf(`COALESCE(%s) AS "mm %d"`, term.Expression, i)) // a bare row would be expanded
 	}
-	// IS TRUE keeps the predicate's parts in their order, as one may guard the next.
-	return fmt.Sprintf("WITH terms AS MATERIALIZED (SELECT %s FROM (SELECT %s FROM (SELECT %s FROM %s) written) %s WHERE (%s) IS TRUE)",
-		strings.Join(terms, ", "), strings.Join(generated, ", "), strings.Join(columns, ", "), p.source(),
-		ident.Quote(t.Name.Name), constraint.Predicate)
+	// The expressions see just the table's columns, under its name. IS TRUE
+	// keeps the predicate's parts in their order, as one may guard the next.
+	return fmt.Sprintf(`WITH terms AS MATERIALIZED (SELECT covered.* FROM (SELECT %s FROM (SELECT %s FROM %s) written) complete,
+		LATERAL (SELECT %s FROM (SELECT %s) %s WHERE (%s) IS TRUE) covered)`,
+		strings.Join(generated, ", "), strings.Join(columns, ", "), p.source(),
+		strings.Join(terms, ", "), strings.Join(whole, ", "), ident.Quote(t.Name.Name), constraint.Predicate)
 }

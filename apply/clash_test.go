@@ -47,3 +47,38 @@ func TestARowOfNullsDoesNotClashWithNull(t *testing.T) {
 	r.settle()
 	r.wantEverywhere(`SELECT id FROM t ORDER BY id`, "1", "3", "4")
 }
+
+// Rows 1 and 3 clash by an update, 4 and 6 by an insert. Row 5 lacks a note, and so clashes with none.
+func TestRowsClashOnColumnsThatAnIndexDoesNotName(t *testing.T) {
+	t.Parallel()
+	for name, index := range map[string]string{
+		"a function of the row":  "(label(a))",
+		"beside a column":        "(name, label(a))",
+		"a condition on the row": "(name) WHERE a IS NOT NULL",
+		"a generated column":     "(joined)",
+		"a condition on that":    "(name) WHERE joined IS NOT NULL",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2, `
+				CREATE TABLE a (id int PRIMARY KEY, gone int, joined text GENERATED ALWAYS AS (name || note) STORED, name text, note text);
+				ALTER TABLE a DROP gone;
+				CREATE FUNCTION label(a) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1.name || $1.note; END';
+				CREATE UNIQUE INDEX ON a `+index+`;
+				INSERT INTO a (id, name, note) VALUES (1, 'a', NULL), (2, 'b', '')`)
+			r.exec(1, `INSERT INTO a (id, name, note) VALUES (3, 'a', ''), (4, 'c', ''), (5, 'd', NULL)`)
+			r.exec(0, `UPDATE a SET note = '' WHERE id = 1; INSERT INTO a (id, name, note) VALUES (6, 'c', ''), (7, 'd', '')`)
+			r.settle()
+			r.wantEverywhere(`SELECT id FROM a ORDER BY id`, "1", "2", "5", "6", "7")
+		})
+	}
+}
+
+func TestRowsClashOnAnIndexOfAllThatTheyHold(t *testing.T) {
+	r := newRig(t, 2, `
+		CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE);
+		CREATE UNIQUE INDEX ON t ((t))`)
+	r.exec(1, `INSERT INTO t VALUES (1, 'x'), (2, 'y')`)
+	r.exec(0, `INSERT INTO t VALUES (3, 'x')`)
+	r.settle()
+	r.wantEverywhere(`SELECT id FROM t ORDER BY id`, "2", "3")
+}

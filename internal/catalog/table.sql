@@ -10,7 +10,10 @@ WITH target AS (
     FROM target JOIN pg_index i ON i.indrelid = target.oid JOIN pg_class c ON c.oid = i.indexrelid
     WHERE (i.indisunique OR i.indisexclusion) AND i.indisready
 ), constraints AS (
-    SELECT * FROM indexes WHERE NOT is_key OR indisexclusion
+    -- 0 is the whole row, on which pg_depend records nothing.
+    SELECT *, array_remove(indkey::smallint[], 0::smallint)
+              || ARRAY(SELECT m[1]::smallint FROM regexp_matches(concat(indexprs, indpred), ':varattno ([0-9]+) ', 'g') m) AS columns_read
+    FROM indexes WHERE NOT is_key OR indisexclusion
 ), terms AS (
     SELECT i.indexrelid, i.is_key, i.indisexclusion, n, i.indkey[n] AS attnum, i.indcollation[n] AS collation_id,
            -- With joins, the planner would read all operators.
@@ -43,10 +46,8 @@ WITH target AS (
               AND EXISTS (SELECT FROM pg_depend WHERE (classid, objid) = (d.tableoid, d.oid) AND refobjid >= 16384
                           AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass, 'pg_ts_config'::regclass))),
         'Constrained', EXISTS (
-            SELECT FROM constraints i
-            WHERE a.attnum = ANY (i.indkey)
-               OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, refobjid, refobjsubid) = ('pg_class'::regclass, i.indexrelid, a.attrelid, a.attnum))
-               OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = a.attrelid AND attgenerated <> ''))
+            SELECT FROM constraints, unnest(columns_read) n
+            WHERE n IN (0, a.attnum) OR (SELECT attgenerated <> '' FROM pg_attribute WHERE (attrelid, attnum) = (a.attrelid, n)))
     ) AS json
     FROM target JOIN pg_attribute a ON a.attrelid = target.oid AND a.attnum > 0 AND NOT a.attisdropped,
     LATERAL (SELECT format('%s.%I', typnamespace::regnamespace, typname), oid, typcategory
