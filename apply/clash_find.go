@@ -162,7 +162,7 @@ func termsSQL(t *catalog.Table, constraint catalog.Constraint, p *params, rows [
 		generated = append(generated, fmt.Sprintf("(%s)::%s%s AS %s", column.Expression, column.FullType, column.Collation, ident.Quote(column.Name)))
 	}
 	for i, term := range constraint.Terms {
-		terms = append(terms, fmt.Sprintf(`COALESCE(%s) AS "mm %d"`, term.Expression, i)) // a bare row would be expanded
+		terms = append(terms, fmt.Sprintf(`%s AS "mm %d"`, term.Expression, i))
 	}
 	// The expressions see just the table's columns, under its name. IS TRUE
 	// keeps the predicate's parts in their order, as one may guard the next.

@@ -73,12 +73,31 @@ func TestRowsClashOnColumnsThatAnIndexDoesNotName(t *testing.T) {
 	}
 }
 
-func TestRowsClashOnAnIndexOfAllThatTheyHold(t *testing.T) {
-	r := newRig(t, 2, `
-		CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE);
-		CREATE UNIQUE INDEX ON t ((t))`)
-	r.exec(1, `INSERT INTO t VALUES (1, 'x'), (2, 'y')`)
-	r.exec(0, `INSERT INTO t VALUES (3, 'x')`)
+func TestRowsClashOnTermsOfAnyType(t *testing.T) {
+	const unique = "CREATE UNIQUE INDEX ON %s "
+	cases := []struct{ column, constraint, earlier, later string }{
+		{"int UNIQUE", unique + "((%[1]s))", "1", "1"},
+		{"label", unique + "(u, k)", "'a'", "'a'"},
+		{"label[]", unique + "((u[1]), k)", "'{a}'", "'{a,b}'"},
+		{"char(5)", unique + `(k DESC, u COLLATE "C" NULLS FIRST) INCLUDE (id)`, "'a'", "'a '"},
+		{"text", unique + "(u text_pattern_ops)", "'a'", "'a'"},
+		{"json", unique + "((u ->> 'a'), k)", `'{"a":1}'`, `'{"a": 1}'`},
+		{"int", unique + "((true)) WHERE u IS NOT NULL", "1", "2"},
+		{"point", "ALTER TABLE %s ADD EXCLUDE USING gist (circle(u, 1) WITH &&)", "'0,0'", "'1,1'"},
+		{"xid", "ALTER TABLE %s ADD EXCLUDE USING hash (u WITH =)", "'7'", "'7'"},
+	}
+	schema := `CREATE TYPE letter AS ENUM ('a', 'b'); CREATE DOMAIN label AS letter;`
+	for i, c := range cases {
+		schema += fmt.Sprintf(`CREATE TABLE t%d (id int PRIMARY KEY, k int DEFAULT 1, u %s); INSERT INTO t%[1]d VALUES (1);`, i, c.column)
+		schema += fmt.Sprintf(c.constraint+";", fmt.Sprint("t", i))
+	}
+	r := newRig(t, 2, schema)
+	for i, c := range cases {
+		r.exec(1, fmt.Sprintf(`INSERT INTO t%d (id, u) VALUES (2, %s)`, i, c.earlier))
+		r.exec(0, fmt.Sprintf(`UPDATE t%d SET u = %s`, i, c.later))
+	}
 	r.settle()
-	r.wantEverywhere(`SELECT id FROM t ORDER BY id`, "2", "3")
+	for i := range cases {
+		r.wantEverywhere(fmt.Sprintf(`SELECT id, u IS NULL FROM t%d`, i), "1|f")
+	}
 }

@@ -100,7 +100,8 @@ func TestAClashIsNotSoughtInAnIndexOnPartOfItsColumns(t *testing.T) {
 
 func TestAClashWithNullsIsSoughtByAllItsColumns(t *testing.T) {
 	r := newRig(t, 2, `
-		CREATE TABLE items (id int PRIMARY KEY, tenant int, parent int, name text, UNIQUE NULLS NOT DISTINCT (tenant, parent, name))
+		CREATE DOMAIN number AS int;
+		CREATE TABLE items (id int PRIMARY KEY, tenant number, parent int, name varchar(9), UNIQUE NULLS NOT DISTINCT (tenant, parent, name))
 		WITH (autovacuum_enabled = off);
 		CREATE INDEX ON items (tenant);
 		INSERT INTO items SELECT -n, -n, -n, n FROM generate_series(1, 20) n;

@@ -22,7 +22,7 @@ WITH target AS (
                WHERE c.oid = i.indclass[n]))) AS operator
     FROM indexes i CROSS JOIN generate_series(0, i.indnkeyatts - 1) n
 ), columns AS (
-    SELECT a.attnum, a.attgenerated <> '' AS generated, base.name AS base_type, json_build_object(
+    SELECT a.attnum, a.attgenerated <> '' AS generated, json_build_object(
         'Name', a.attname,
         'Position', row_number() OVER (ORDER BY a.attnum) - 1,
         'Type', (SELECT format('%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = a.atttypid),
@@ -83,8 +83,8 @@ SELECT json_build_object(
             'Terms', (
                 SELECT json_agg(json_build_object(
                     'Operator', t.operator,
-                    'Expression', format('((%s)%s%s)', pg_get_indexdef(i.indexrelid, t.n + 1, false),
-                        (SELECT '::' || base_type FROM columns WHERE attnum = t.attnum),
+                    -- CASE, which the planner drops, gives a domain's base type and keeps a whole row in one column.
+                    'Expression', format('((CASE WHEN true THEN %s END)%s)', pg_get_indexdef(i.indexrelid, t.n + 1, false),
                         (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = t.collation_id))
                 ) ORDER BY t.n)
                 FROM terms t WHERE t.indexrelid = i.indexrelid AND t.operator IS NOT NULL)
