@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"pgmm/internal/proxy"
@@ -177,6 +178,22 @@ func conflicting(t trial) backlog {
 		rival:  "UPDATE items SET n = -1 WHERE id % 50 = 0",
 		writes: alone(loop(0, updates, 1, "UPDATE items SET n = n + 1 WHERE id = i * 5")...),
 	}
+}
+
+func uniqueColumn(t trial) backlog {
+	rows, updates := t.tableRows(1_000_000), t.scaled(200_000)
+	const body = `IF i % 100 = 0 THEN UPDATE items SET note = md5(note) WHERE id = pick;
+		ELSE UPDATE items SET n = n + 1 WHERE id = pick; END IF`
+	setup := itemsTable + insertItems(rows) + "; ALTER TABLE items ADD UNIQUE (note)"
+	return backlog{shape: shape{setup: setup}, changes: updates, writes: alone(loop(0, updates, rows, body)...)}
+}
+
+func jobQueue(t trial) backlog {
+	const body = "INSERT INTO items VALUES (i, 0); UPDATE items SET n = 1 WHERE id = i - 10; DELETE FROM items WHERE id = i - 20"
+	jobs := t.transactions()
+	// Planned for an empty table, each statement would read all the dead rows.
+	writes := slices.Concat([]string{"SET enable_seqscan = off"}, loop(0, jobs, 1, body), []string{"RESET enable_seqscan"})
+	return backlog{shape: shape{setup: itemsTable}, changes: 3 * jobs, writes: alone(writes...)}
 }
 
 func bulkInsert(t trial) backlog {

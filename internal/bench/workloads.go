@@ -75,6 +75,8 @@ func workloads() []workload {
 		catchUp("wide", "50,000 updates of rows with 100 columns", 0, replicators, wideRows),
 		catchUp("toast", "10,000 updates of rows with 32 kB out of line; one in ten changes it", 0, replicators, toastedRows),
 		catchUp("tables", "100,000 single-row updates over 1,000 tables", 0, replicators, manyTables),
+		catchUp("unique", "updates in a table that has a second unique column; one in a hundred changes it", 0, replicators, uniqueColumn),
+		catchUp("queue", "100,000 transactions that each insert a job, update an earlier one and delete a third", 0, replicators, jobQueue),
 		workload{"steady", "twenty equal backlogs of inserts, updates and deletes, one after another", nil,
 			[]metric{{name: "late over early time", under: 1.1}, {name: "early mm MB"}, {name: "late mm MB"}}, steady},
 		mesh(2, 0), mesh(5, 0),
