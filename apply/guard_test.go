@@ -91,19 +91,22 @@ func TestAConflictBeforeANewStatementDoesNotStall(t *testing.T) {
 // While the worker waits for the row, a local transaction that committed earlier gives it another key.
 // Newer minor releases notice that by themselves; 17.6 does not.
 func TestARowThatMovesDuringTheWaitIsNotWritten(t *testing.T) {
-	r := newRig(t, 2, `CREATE TABLE t (a int, b int, v int, PRIMARY KEY (a, b)); CREATE INDEX ON t (b); INSERT INTO t VALUES (1, 1, 0)`)
-	local := testpg.Connect(t, r.nodes[1].dsn)
-	testpg.Exec(t, local, `SELECT pg_replication_origin_session_setup(name) FROM concat('tool ', current_database()) name, pg_replication_origin_create(name)`)
-	testpg.Exec(t, local, `BEGIN; SELECT pg_replication_origin_xact_setup('0/1', clock_timestamp()); UPDATE t SET b = 2`)
-	r.exec(0, `UPDATE t SET v = 9`)
-	w, _ := r.start(0, 1)
-	testpg.Eventually(t, "the worker has waited for a while", func() bool {
-		return testpg.Value[bool](t, r.nodes[1].app, `
-			SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid' AND query_start < now() - interval '0.4 s'`)
-	})
-	testpg.Exec(t, local, `COMMIT`)
-	r.catchUp(0, w)
-	testpg.WantRows(t, r.nodes[1].app, `TABLE t ORDER BY b`, "1|1|9", "1|2|0")
+	t.Parallel()
+	for name, index := range map[string]string{"found by key": "", "found by place": "CREATE INDEX ON t (b);"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2, `CREATE TABLE t (a int, b int, v int, PRIMARY KEY (a, b));`+index+`INSERT INTO t VALUES (1, 1, 0)`)
+			commit := r.commitSlowly(1, `UPDATE t SET b = 2`)
+			r.exec(0, `UPDATE t SET v = 9`)
+			w, _ := r.start(0, 1)
+			testpg.Eventually(t, "the worker has waited for a while", func() bool {
+				return testpg.Value[bool](t, r.nodes[1].app, `
+					SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid' AND query_start < now() - interval '0.4 s'`)
+			})
+			commit()
+			r.catchUp(0, w)
+			testpg.WantRows(t, r.nodes[1].app, `TABLE t ORDER BY b`, "1|1|9", "1|2|0")
+		})
+	}
 }
 
 // The rows that conflict lie in a late part, whose statement only counts what it writes.
@@ -139,7 +142,7 @@ func TestFirstConflictInALargeTransactionDoesNotRepeatIt(t *testing.T) {
 				t.Errorf("%d rows were written for %d changes", written, rows)
 			}
 			if name == "deletes" {
-				testpg.WantRows(t, r.nodes[1].app, `SELECT sum(1 + coalesce(length(tails), 0) / 2) FROM mm.tombstones WHERE NOT unswept`, fmt.Sprint(rows-1))
+				testpg.WantRows(t, r.nodes[1].app, `SELECT `+buriedKeys+` FROM mm.tombstones WHERE NOT unswept`, fmt.Sprint(rows-1))
 			}
 		})
 	}
@@ -155,6 +158,6 @@ func TestALargeDeleteStartsAgainIfARowIsGone(t *testing.T) {
 	r.exec(1, `UPDATE items SET pad = 'later' WHERE id = 50002`)
 	r.settle()
 	r.wantEverywhere(`TABLE items`, "50002|later")
-	testpg.WantRows(t, r.nodes[1].app, `SELECT sum(1 + coalesce(length(tails), 0) / 2) FROM mm.tombstones WHERE node_id = 1`, "59999")
+	testpg.WantRows(t, r.nodes[1].app, `SELECT `+buriedKeys+` FROM mm.tombstones WHERE node_id = 1`, "59999")
 	r.wantAtMost(120_000, "n_tup_del", "n_tup_del > 100000")
 }

@@ -97,6 +97,15 @@ func (r *rig) exec(node int, sql string) {
 	testpg.Exec(r.t, r.nodes[node].app, sql)
 }
 
+// commitSlowly leaves a transaction open that has taken its commit time. Only one with an origin can.
+func (r *rig) commitSlowly(node int, sql string) (commit func()) {
+	r.t.Helper()
+	conn := testpg.Connect(r.t, r.nodes[node].dsn)
+	testpg.Exec(r.t, conn, `SELECT pg_replication_origin_session_setup('tool') FROM pg_replication_origin_create('tool')`)
+	testpg.Exec(r.t, conn, `BEGIN; SELECT pg_replication_origin_xact_setup('0/1', clock_timestamp());`+sql)
+	return func() { testpg.Exec(r.t, conn, `COMMIT`) }
+}
+
 func (r *rig) start(from, to int) (w *apply.Worker, stop func()) {
 	w = apply.NewWorker(r.config(from, to))
 	stop = background(w.Run)

@@ -7,9 +7,14 @@ import (
 	"pgmm/internal/testpg"
 )
 
+// tenant is an ordinary role, which the nodes of a rig share.
+const tenant = `
+	DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
+	GRANT CREATE ON SCHEMA public TO tenant;`
+
 // Local DDL could give a table code after the worker has judged it safe to write directly.
 func TestOwnersCodeCannotRunDDLInAWorker(t *testing.T) {
-	r := newRig(t, 2, `
+	r := newRig(t, 2, tenant+`
 		CREATE TABLE t (id int PRIMARY KEY);
 		CREATE TABLE direct (id int PRIMARY KEY);
 		CREATE UNLOGGED TABLE seen (how text, outcome text);
@@ -29,8 +34,6 @@ func TestOwnersCodeCannotRunDDLInAWorker(t *testing.T) {
 		END $$;
 		CREATE TRIGGER attempt AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION attempt();
 		ALTER TABLE t ENABLE REPLICA TRIGGER attempt;
-		DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
-		GRANT CREATE ON SCHEMA public TO tenant;
 		ALTER TABLE t OWNER TO tenant; ALTER TABLE direct OWNER TO tenant; ALTER TABLE seen OWNER TO tenant`)
 	r.exec(0, `INSERT INTO t VALUES (1)`)
 	r.deliver(0, 1)
@@ -40,9 +43,7 @@ func TestOwnersCodeCannotRunDDLInAWorker(t *testing.T) {
 
 // A table's owner tries each way that it has of getting code run after its own statement.
 func TestOwnersCodeNeverRunsAsUs(t *testing.T) {
-	r := newRig(t, 2, `
-		DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
-		GRANT CREATE ON SCHEMA public TO tenant;
+	r := newRig(t, 2, tenant+`
 		SET ROLE tenant;
 		CREATE TABLE t (id int PRIMARY KEY);
 		CREATE UNLOGGED TABLE seen (how text, who text);
@@ -82,9 +83,7 @@ func TestOwnersCodeNeverRunsAsUs(t *testing.T) {
 
 // The parent's trigger stays off for replicas, so only its partition's copy shows that one may be pending.
 func TestAPartitionsDeferredTriggerRunsAsItsOwner(t *testing.T) {
-	r := newRig(t, 2, `
-		DO $$ BEGIN CREATE ROLE tenant; EXCEPTION WHEN duplicate_object THEN END $$;
-		GRANT CREATE ON SCHEMA public TO tenant;
+	r := newRig(t, 2, tenant+`
 		SET ROLE tenant;
 		CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
 		CREATE UNLOGGED TABLE seen (who text, at_commit boolean);

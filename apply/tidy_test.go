@@ -7,6 +7,9 @@ import (
 	"pgmm/internal/testpg"
 )
 
+// buriedKeys counts the keys in rows of mm.tombstones.
+const buriedKeys = `sum(1 + coalesce(length(tails), 0) / 2)`
+
 func (r *rig) awaitOwnHeartbeat(node int) {
 	r.t.Helper()
 	n := r.nodes[node]
@@ -16,16 +19,13 @@ func (r *rig) awaitOwnHeartbeat(node int) {
 	})
 }
 
-// An open transaction with a commit time of its own is one that is slow to commit.
 func TestARowThatWasCommittingUnderADeleteIsSwept(t *testing.T) {
 	r := newRig(t, 2, `CREATE TABLE items (id int PRIMARY KEY)`)
 	r.awaitOwnHeartbeat(1)
-	local := testpg.Connect(t, r.nodes[1].dsn)
-	testpg.Exec(t, local, `SELECT pg_replication_origin_session_setup('tool') FROM pg_replication_origin_create('tool')`)
-	testpg.Exec(t, local, `BEGIN; SELECT pg_replication_origin_xact_setup('0/1', clock_timestamp()); INSERT INTO items VALUES (1), (2)`)
+	commit := r.commitSlowly(1, `INSERT INTO items VALUES (1), (2)`)
 	r.exec(0, `INSERT INTO items VALUES (1); DELETE FROM items`)
 	r.deliver(0, 1)
-	testpg.Exec(t, local, `COMMIT`)
+	commit()
 	r.deliver(0, 1)
 	testpg.WantRows(t, r.nodes[1].app, `TABLE items`, "2")
 }
@@ -36,7 +36,7 @@ func TestDeletesThatTheHeartbeatHasPassedAreNotSwept(t *testing.T) {
 	r.awaitOwnHeartbeat(1)
 	r.deliver(0, 1)
 	r.wantAtMost(299, "idx_scan", "n_tup_ins = 1")
-	testpg.WantRows(t, r.nodes[1].app, `SELECT sum(1 + coalesce(length(tails), 0) / 2), bool_or(unswept) FROM mm.tombstones`, "299|f")
+	testpg.WantRows(t, r.nodes[1].app, `SELECT `+buriedKeys+`, bool_or(unswept) FROM mm.tombstones`, "299|f")
 }
 
 // Statistics say that all tombstones are unswept, and each is of another table.
