@@ -75,31 +75,29 @@ func guardUpdate(t *table, keys []*keyed, anyOrder bool) guarded {
 }
 
 // writeFast deletes and updates the rows that certainly lose without a
-// conflict. It returns the keys to insert unseen, and those still to be decided.
-func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (inserts, rest []*keyed, err error) {
-	if tx.seeksClashes(t) {
-		return nil, p.keys, nil
+// conflict. It returns what is left to do for those, and the keys still to be decided.
+func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (e ending, rest []*keyed, err error) {
+	if e.table = t; tx.seeksClashes(t) {
+		return e, p.keys, nil
 	}
-	if inserts, rest = p.inserts, p.rest; tx.effort.care != hopeful || time.Now().Before(t.cautiousUntil) {
-		inserts, rest = nil, slices.Concat(inserts, rest)
+	if e.unseen, rest = p.inserts, p.rest; tx.effort.care != hopeful || time.Now().Before(t.cautiousUntil) {
+		e.unseen, rest = nil, slices.Concat(p.inserts, rest)
 	}
 	deleted, rest, err := tx.runGuarded(ctx, t, &p.deletes, rest)
-	if err == nil {
-		err = tx.bury(ctx, t, mapped(deleted, func(k *keyed) tombstone { return tombstone{key: k.key(), version: k.outcome.Version} }))
-	}
 	if err != nil {
-		return nil, nil, err
+		return e, nil, err
 	}
+	e.buried = mapped(deleted, func(k *keyed) tombstone { return tombstone{key: k.key(), version: k.outcome.Version} })
 	for _, g := range []*guarded{&p.updates, &p.handovers} {
 		var updated []*keyed
 		if updated, rest, err = tx.runGuarded(ctx, t, g, rest); err != nil {
-			return nil, nil, err
+			return e, nil, err
 		}
 		for _, k := range updated {
 			tx.recordKey(t.Table, k)
 		}
 	}
-	return inserts, rest, nil
+	return e, rest, nil
 }
 
 // assignments returns a SET list for the columns in which any key's outcome

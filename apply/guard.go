@@ -98,7 +98,7 @@ func (tx *Tx) runGuarded(ctx context.Context, t *table, g *guarded, rest []*keye
 	defer g.params.giveBack()
 	switch {
 	case g.passed == nil && t.Direct:
-		err = tx.runPipeline(ctx, []queued{{g, t, tx.complete(t, g)}})
+		err = tx.runPipeline(ctx, []queued{tx.queueGuarded(t, g)})
 	case g.passed == nil:
 		err = tx.run(ctx, t.Table, statement{tx.complete(t, g), 1}, g.params, g.notePassed)
 	case g.counted:

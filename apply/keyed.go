@@ -2,17 +2,12 @@ package apply
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"pgmm/conflict"
 	"pgmm/internal/catalog"
 	"pgmm/internal/change"
-	"pgmm/internal/ident"
-	"pgmm/internal/pg"
 )
 
 // cautionLasts is how long more conflicts are expected in a table that has had one.
@@ -29,24 +24,20 @@ func (tx *Tx) writeKeyed(ctx context.Context, t *table, steps []conflict.Step) e
 	if err != nil {
 		return err
 	}
-	return tx.writePlan(ctx, t, p)
+	e, err := tx.writePlan(ctx, t, p)
+	if err != nil {
+		return err
+	}
+	return tx.conclude(ctx, e)
 }
 
-func (tx *Tx) writePlan(ctx context.Context, t *table, p *plan) error {
-	inserts, rest, err := tx.writeFast(ctx, t, p)
-	if err != nil {
-		return err
+// writePlan updates and deletes rows, and returns what is left to do.
+func (tx *Tx) writePlan(ctx context.Context, t *table, p *plan) (ending, error) {
+	e, rest, err := tx.writeFast(ctx, t, p)
+	if err == nil {
+		e.decided, err = tx.decide(ctx, t, rest)
 	}
-	decided, err := tx.decide(ctx, t, rest)
-	if err != nil {
-		return err
-	}
-	err = tx.insertKeys(ctx, t, inserts, decided)
-	if pgErr := (*pgconn.PgError)(nil); errors.Is(err, errRaced) ||
-		errors.As(err, &pgErr) && pgErr.Code == pg.UniqueViolation && pgErr.ConstraintName == t.KeyIndex {
-		t.cautiousUntil = time.Now().Add(cautionLasts)
-	}
-	return err
+	return e, err
 }
 
 // decide locks and reads the keys, asks package conflict, and writes all but
@@ -151,41 +142,4 @@ func (tx *Tx) readStates(ctx context.Context, t *table, keys []*keyed) (truncate
 		k.tombstone = version
 	}
 	return graves.truncated, err
-}
-
-// insertKeys inserts the rows that nobody looked for and those that were decided.
-// Tombstones are checked afterwards, as a local insert and delete can slip in before.
-func (tx *Tx) insertKeys(ctx context.Context, t *table, unseen, decided []*keyed) error {
-	all := slices.Concat(unseen, decided)
-	if len(all) == 0 {
-		return nil
-	}
-	if err := tx.insert(ctx, t.Table, mapped(all, (*keyed).written)); err != nil {
-		return err
-	}
-	if t.KeyDeferrable {
-		// Only its check waits for a local transaction on the same key, and sees a row that is deleted next.
-		key := ident.Table{Schema: t.Name.Schema, Name: t.KeyIndex}.SQL()
-		if _, err := tx.conn.Exec(ctx, "SET CONSTRAINTS "+key+" IMMEDIATE; SET CONSTRAINTS "+key+" DEFERRED"); err != nil {
-			return err
-		}
-	}
-	graves, err := tx.readTombstones(ctx, t, all)
-	if err != nil {
-		return err
-	}
-	if graves.some() && slices.ContainsFunc(unseen, func(k *keyed) bool {
-		return !k.first().Beats(graves.keys[k]) || !k.first().Beats(graves.truncated)
-	}) {
-		return errRaced
-	}
-	for _, k := range decided {
-		if k.found == nil && k.tombstone.Less(graves.keys[k]) {
-			return errRaced
-		}
-	}
-	for _, k := range all {
-		tx.recordKey(t.Table, k)
-	}
-	return nil
 }

@@ -96,7 +96,7 @@ func (tx *Tx) overwrite(ctx context.Context, t *table, o overwrite) error {
 		return err
 	}
 	if t.KeyKind != catalog.NoKey {
-		return tx.insertKeys(ctx, t, nil, o.inserts)
+		return tx.conclude(ctx, ending{table: t, decided: o.inserts})
 	}
 	for _, k := range o.inserts {
 		tx.record(t.Table, k.outcome.Row, k.outcome.Version)

@@ -27,46 +27,61 @@ type tableWrite struct {
 }
 
 // writeTables goes through tables in order. Among neighbours on which no user's
-// code runs the order cannot show, so their guarded statements share a round trip.
+// code runs the order cannot show, so they share their round trips.
 func (tx *Tx) writeTables(ctx context.Context, writes []tableWrite) error {
 	for len(writes) > 0 {
 		n := slices.IndexFunc(writes, func(w tableWrite) bool { return !w.Direct })
 		if n < 0 {
 			n = len(writes)
 		}
-		for some := range slices.Chunk(tx.pipelinable(writes[:n]), pipelined) {
-			if err := tx.runPipeline(ctx, some); err != nil {
-				return err
-			}
+		if err := tx.runQueue(ctx, tx.pipelinable(writes[:n])); err != nil {
+			return err
 		}
 		n = max(n, 1)
-		for _, w := range writes[:n] {
-			if err := tx.writeTable(ctx, w); err != nil {
-				return inTable(w.name, err)
-			}
+		if err := tx.writeNeighbours(ctx, writes[:n]); err != nil {
+			return err
 		}
 		writes = writes[n:]
 	}
 	return nil
 }
 
-func (tx *Tx) writeTable(ctx context.Context, w tableWrite) error {
-	switch {
-	case tx.stages(w):
-		return tx.stage(ctx, w.opened, w.steps)
-	case w.plan != nil:
-		return tx.writePlan(ctx, w.table, w.plan)
-	case w.ids != nil:
-		return tx.writeBag(ctx, w.table, w.steps, w.ids)
+func (tx *Tx) writeNeighbours(ctx context.Context, writes []tableWrite) error {
+	var endings []ending
+	for _, w := range writes {
+		var err error
+		switch {
+		case tx.stages(w):
+			err = tx.stage(ctx, w.opened, w.steps)
+		case w.plan != nil:
+			var e ending
+			e, err = tx.writePlan(ctx, w.table, w.plan)
+			endings = append(endings, e)
+		case w.ids != nil:
+			err = tx.writeBag(ctx, w.table, w.steps, w.ids)
+		default:
+			err = tx.writeSteps(ctx, w.opened, w.steps)
+		}
+		if err != nil {
+			return inTable(w.name, err)
+		}
 	}
-	return tx.writeSteps(ctx, w.opened, w.steps)
+	return tx.conclude(ctx, endings...)
 }
 
-// queued is a guarded statement that is ready to send.
+// queued is a statement that is ready to send, on a table that runs no user's code.
 type queued struct {
-	*guarded
-	table *table
-	whole string
+	table  *table
+	sql    string
+	params *params
+	// guarded is nil for an insert.
+	guarded *guarded
+}
+
+func (q queued) onePass() bool { return q.guarded != nil && q.guarded.onePass() }
+
+func (tx *Tx) queueGuarded(t *table, g *guarded) queued {
+	return queued{table: t, sql: tx.complete(t, g), params: g.params, guarded: g}
 }
 
 func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
@@ -78,11 +93,28 @@ func (tx *Tx) pipelinable(writes []tableWrite) (queue []queued) {
 			if len(g.keys) > 0 {
 				// A row with counters that an earlier part wrote would fail the guard, and yet have the trace.
 				g.counted = g.onePass() && w.quiet() && tx.effort.care == hopeful && (!w.partial || len(w.Counters) == 0)
-				queue = append(queue, queued{g, w.table, tx.complete(w.table, g)})
+				queue = append(queue, tx.queueGuarded(w.table, g))
 			}
 		}
 	}
 	return queue
+}
+
+func (tx *Tx) runQueue(ctx context.Context, queue []queued) error {
+	for some := range slices.Chunk(queue, pipelined) {
+		if err := tx.runPipeline(ctx, some); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// send runs statements on our own tables in one round trip, if there are any.
+func (tx *Tx) send(ctx context.Context, batch *pgx.Batch) error {
+	if batch.Len() == 0 {
+		return nil
+	}
+	return tx.conn.SendBatch(ctx, batch).Close()
 }
 
 func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
@@ -103,13 +135,13 @@ func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
 	// No statement comes twice, and after an error the server prepares no more.
 	next := len(tx.prepared)
 	for _, q := range queue {
-		name, known := tx.prepared[q.whole]
+		name, known := tx.prepared[q.sql]
 		if !known {
 			name, next = preparedName(next), next+1
-			pipeline.SendPrepare(name, q.whole, []uint32{tx.paramType})
+			pipeline.SendPrepare(name, q.sql, []uint32{tx.paramType})
 		}
 		if q.onePass() {
-			pipeline.SendQueryParams(string(q.pass), nil, nil, nil, nil)
+			pipeline.SendQueryParams(string(q.guarded.pass), nil, nil, nil, nil)
 		}
 		pipeline.SendQueryPrepared(name, [][]byte{q.params.encoded}, []int16{pgx.BinaryFormatCode}, nil)
 		if q.onePass() {
@@ -124,17 +156,19 @@ func (tx *Tx) runPipeline(ctx context.Context, queue []queued) (err error) {
 		if err != nil {
 			return inTable(q.table.Name, err)
 		}
-		q.noteCount(q.table, written)
+		if q.guarded != nil {
+			q.guarded.noteCount(q.table, written)
+		}
 	}
 	return nil
 }
 
 func (tx *Tx) readAnswers(pipeline *pgconn.Pipeline, q queued) (written int64, err error) {
-	if _, known := tx.prepared[q.whole]; !known {
+	if _, known := tx.prepared[q.sql]; !known {
 		if _, err := pipeline.GetResults(); err != nil {
 			return 0, err
 		}
-		tx.notePrepared(q.whole)
+		tx.notePrepared(q.sql)
 	}
 	skipSettings := func() (err error) {
 		if q.onePass() {
@@ -145,7 +179,7 @@ func (tx *Tx) readAnswers(pipeline *pgconn.Pipeline, q queued) (written int64, e
 	if err := skipSettings(); err != nil {
 		return 0, err
 	}
-	if written, err = readAnswer(pipeline, q.notePassed); err != nil {
+	if written, err = readAnswer(pipeline, q.guarded.notePassed); err != nil {
 		return 0, err
 	}
 	return written, skipSettings()

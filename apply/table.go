@@ -83,8 +83,8 @@ func (e *tableError) Error() string { return fmt.Sprintf("table %s: %v", e.table
 func (e *tableError) Unwrap() error { return e.err }
 
 func inTable(name ident.Table, err error) error {
-	if err == nil {
-		return nil
+	if named := (*tableError)(nil); err == nil || errors.As(err, &named) {
+		return err
 	}
 	return &tableError{name, err}
 }

@@ -48,7 +48,8 @@ func (r *Reader) RowsAsWritten(ctx context.Context, t *catalog.Table, each func(
 // Tombstones passes on those of a table with a key, and returns its last truncation.
 func (r *Reader) Tombstones(ctx context.Context, t *catalog.Table, each func([]Versioned) error) (truncated conflict.Version, err error) {
 	var batch []Versioned
-	err = r.eachTombstone(ctx, func(key []byte, version conflict.Version) error {
+	rows, _ := r.conn.Query(ctx, tombstonesSQL+` WHERE rel = $1`, t.OID)
+	err = eachTombstone(rows, func(key []byte, version conflict.Version) error {
 		if key == nil {
 			truncated = greater(truncated, version)
 			return nil
@@ -63,7 +64,7 @@ func (r *Reader) Tombstones(ctx context.Context, t *catalog.Table, each func([]V
 		full := batch
 		batch = nil
 		return each(full)
-	}, tombstonesSQL+` WHERE rel = $1`, t.OID)
+	})
 	if err == nil && len(batch) > 0 {
 		err = each(batch)
 	}

@@ -25,7 +25,7 @@ func (tx *Tx) takeTruncate(ctx context.Context, txn *change.Txn, c *change.Chang
 	o.incoming = slices.DeleteFunc(o.incoming, func(in incoming) bool { return in.txn == txn })
 	held, err := tx.takeHeld(o)
 	if err == nil {
-		err = tx.writeTable(ctx, held)
+		err = tx.writeNeighbours(ctx, []tableWrite{held})
 	}
 	if err != nil {
 		return inTable(o.name, err)

@@ -19,18 +19,26 @@ func (tx *Tx) insert(ctx context.Context, t *catalog.Table, rows []change.Row) e
 	if len(rows) == 0 {
 		return nil
 	}
-	target := t.Name.SQL()
-	if len(t.Columns) > 0 {
-		target += " (" + strings.Join(mapped(t.ColumnNames(), ident.Quote), ", ") + ")"
-	}
-	if len(rows) >= copyFrom && t.Copyable() {
-		_, err := tx.conn.PgConn().CopyFrom(ctx, &copyText{rows: rows}, "COPY "+target+" FROM STDIN")
+	if copies(t, rows) {
+		_, err := tx.conn.PgConn().CopyFrom(ctx, &copyText{rows: rows}, "COPY "+withColumns(t)+" FROM STDIN")
 		return err
 	}
 	p := tx.newParams(len(rows))
+	return tx.run(ctx, t, statement{sql: insertSQL(t, p, rows)}, p, nil)
+}
+
+func copies(t *catalog.Table, rows []change.Row) bool { return len(rows) >= copyFrom && t.Copyable() }
+
+func insertSQL(t *catalog.Table, p *params, rows []change.Row) string {
 	values := strings.Join(mapped(t.All, func(c int) string { return p.typed(t, rows, c, t.Columns[c].Type) }), ", ")
-	sql := fmt.Sprintf("INSERT INTO %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", target, values, p.source())
-	return tx.run(ctx, t, statement{sql: sql}, p, nil)
+	return fmt.Sprintf("INSERT INTO %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", withColumns(t), values, p.source())
+}
+
+func withColumns(t *catalog.Table) string {
+	if len(t.Columns) == 0 {
+		return t.Name.SQL()
+	}
+	return t.Name.SQL() + " (" + strings.Join(mapped(t.ColumnNames(), ident.Quote), ", ") + ")"
 }
 
 // copyText encodes rows as they are read, so that the server writes the first meanwhile.

@@ -21,7 +21,7 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		"tombstones", "apply/tombstones.go", "if len(keys) == 0 {", "if true {",
+		"tombstones", "apply/graves.go", "case len(g.asked) == 0:", "case true:",
 		[]string{"-run", "TestRaces", "-scenario", "*delete*"},
 	},
 	{
