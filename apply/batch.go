@@ -53,11 +53,11 @@ func (tx *Tx) apply(ctx context.Context, txns []*change.Txn, d *draft) error {
 }
 
 func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn, d *draft) error {
-	holds, err := tx.confirm(ctx, d)
-	if holds {
+	var err error
+	if d != nil {
 		err = tx.writeDraft(ctx, d)
-	} else if err == nil {
-		err = tx.writeInOrder(ctx, txns)
+	} else if err = tx.takeAll(ctx, txns, func(*change.Change) bool { return true }); err == nil {
+		err = tx.flush(ctx)
 	}
 	if err != nil {
 		return err
@@ -70,15 +70,18 @@ func (tx *Tx) writeChanges(ctx context.Context, txns []*change.Txn, d *draft) er
 	return tx.sendConsequences(ctx)
 }
 
-func (tx *Tx) writeInOrder(ctx context.Context, txns []*change.Txn) error {
+func (tx *Tx) takeAll(ctx context.Context, txns []*change.Txn, wanted func(*change.Change) bool) error {
 	for _, txn := range txns {
 		for i := range txn.Changes {
+			if !wanted(&txn.Changes[i]) {
+				continue
+			}
 			if err := tx.take(ctx, txn, &txn.Changes[i]); err != nil {
 				return err
 			}
 		}
 	}
-	return tx.flush(ctx)
+	return nil
 }
 
 func (tx *Tx) take(ctx context.Context, txn *change.Txn, c *change.Change) error {
@@ -131,6 +134,10 @@ func (o *opened) leftOut(txn *change.Txn) (bool, error) {
 }
 
 func (tx *Tx) takeHeld(o *opened) (w tableWrite, err error) {
+	if o.drafted != nil {
+		w, o.drafted = *o.drafted, nil
+		return w, nil
+	}
 	w = tableWrite{opened: o, steps: make([]conflict.Step, 0, len(o.incoming))}
 	for _, in := range o.incoming {
 		if out, err := o.leftOut(in.txn); err != nil {

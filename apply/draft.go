@@ -2,7 +2,7 @@ package apply
 
 // While a backlog's batch is written, the next is drafted: sorted, folded and
 // encoded, for the tables as the session last knew them. A draft only saves time.
-// Unless its tables turn out to be just those, the batch is written without it.
+// A table that was unknown, or turns out to be otherwise, is written without it.
 
 import (
 	"context"
@@ -25,7 +25,8 @@ type draft struct {
 }
 
 type draftedTable struct {
-	name  ident.Table
+	name ident.Table
+	// known is nil for a table that the session has yet to meet.
 	known *table
 	// shape is a copy of it, since expecting a relation changes a table.
 	shape   table
@@ -57,7 +58,7 @@ func (a *applier) draftNow(batch []*change.Txn) {
 	}
 }
 
-// newDraft returns nil for a batch that needs more than rows of known tables
+// newDraft returns nil for a batch that has no known table, needs more than rows
 // written, or is wrong: writing it then says why.
 func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draft {
 	if len(txns) == 0 {
@@ -65,7 +66,7 @@ func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draf
 	}
 	d := &draft{txns: txns, desk: newDesk()}
 	byRelation := d.sortOut(known)
-	if len(byRelation) == 0 {
+	if byRelation == nil || !slices.ContainsFunc(d.tables, func(t *draftedTable) bool { return t.known != nil }) {
 		d.discard()
 		return nil
 	}
@@ -75,7 +76,7 @@ func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draf
 	for _, txn := range txns {
 		for i := range txn.Changes {
 			c := &txn.Changes[i]
-			if t := byRelation[c.Relation]; t != nil {
+			if t := byRelation[c.Relation]; t != nil && t.known != nil {
 				if t.shape.expect(c.Relation, false) != nil {
 					return nil
 				}
@@ -84,7 +85,7 @@ func newDraft(txns []*change.Txn, known *knownTables, author ident.NodeID) *draf
 		}
 	}
 	for _, t := range d.tables {
-		if t.prepare(len(txns) > 1) != nil {
+		if t.known != nil && t.prepare(len(txns) > 1) != nil {
 			return nil
 		}
 	}
@@ -105,14 +106,15 @@ func (d *draft) sortOut(known *knownTables) map[*change.Relation]*draftedTable {
 			case name == outbox && (isPulse(c) || messageKind(c) == conflictlog.MessageKind):
 				d.messages = append(d.messages, incoming{change: c, txn: txn})
 				continue
+			case name == outbox:
+				return nil
 			case byName[name] != nil:
 				t = byName[name]
 				byRelation[c.Relation] = t
 			default:
-				if t = (&draftedTable{name: name, known: known.get(name)}); t.known == nil {
-					return nil
+				if t = (&draftedTable{name: name, known: known.get(name)}); t.known != nil {
+					t.shape = table{Table: t.known.Table, columnType: t.known.columnType, desk: d.desk}
 				}
-				t.shape = table{Table: t.known.Table, columnType: t.known.columnType, desk: d.desk}
 				byRelation[c.Relation], byName[name], d.tables = t, t, append(d.tables, t)
 			}
 			t.changes++
@@ -166,28 +168,33 @@ func (d *draft) of(batch []*change.Txn) *draft {
 	return d
 }
 
-// confirm opens a draft's tables, and reports whether it holds.
-func (tx *Tx) confirm(ctx context.Context, d *draft) (bool, error) {
-	if d == nil {
-		return false, nil
-	}
-	if err := tx.open(ctx, mapped(d.tables, func(t *draftedTable) *opened { return tx.named(t.name) })...); err != nil {
-		return false, err
-	}
-	return !slices.ContainsFunc(d.tables, func(t *draftedTable) bool {
-		o := tx.named(t.name)
-		return o.table != t.known || !o.Replicated || o.inCut != nil
-	}), nil
+func (t *draftedTable) holdsFor(o *opened) bool {
+	return t.known != nil && o.table == t.known && o.Replicated && o.inCut == nil
 }
 
 func (tx *Tx) writeDraft(ctx context.Context, d *draft) error {
+	tables := mapped(d.tables, func(t *draftedTable) *opened { return tx.named(t.name) })
+	if err := tx.open(ctx, tables...); err != nil {
+		return err
+	}
 	for _, in := range d.messages {
 		if err := tx.receive(ctx, in.txn, in.change); err != nil {
 			return err
 		}
 	}
-	return tx.writeTables(ctx, mapped(d.tables, func(t *draftedTable) tableWrite {
-		t.write.opened, t.write.partial = tx.named(t.name), !d.txns[0].Whole()
-		return t.write
-	}))
+	undrafted := map[ident.Table]bool{}
+	for i, t := range d.tables {
+		if o := tables[i]; t.holdsFor(o) {
+			t.write.opened, t.write.partial, o.drafted = o, !d.txns[0].Whole(), &t.write
+		} else {
+			undrafted[t.name] = true
+		}
+	}
+	if len(undrafted) > 0 {
+		if err := tx.takeAll(ctx, d.txns, func(c *change.Change) bool { return undrafted[c.Relation.Table] }); err != nil {
+			return err
+		}
+	}
+	tx.pending = tables
+	return tx.flush(ctx)
 }

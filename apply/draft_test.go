@@ -40,7 +40,8 @@ func TestBacklogOfManyBatchesMeetsLocalWrites(t *testing.T) {
 	r.wantEverywhere(`SELECT count(*) FROM mm.conflicts`, "40")
 }
 
-func TestDraftIsDroppedWhenItsTableHasChanged(t *testing.T) {
+// Of the drafted batch's tables, sums has changed, items is unknown, and only log is as the draft took it.
+func TestADraftServesOnlyForTheTablesThatItKnew(t *testing.T) {
 	r := newRig(t, 2, draftTables)
 	w, _ := r.start(0, 1)
 	r.exec(0, `UPDATE sums SET note = 'known'`)
@@ -49,14 +50,21 @@ func TestDraftIsDroppedWhenItsTableHasChanged(t *testing.T) {
 	unlock := r.lockOnTarget("log")
 	r.exec(0, `INSERT INTO log VALUES (1, repeat('x', 2000000))`)
 	r.awaitOnSource("the worker waits", `EXISTS (SELECT FROM pg_locks WHERE locktype = 'relation' AND NOT granted)`)
-	r.exec(0, `UPDATE sums SET n = n + 1 WHERE id = 1; INSERT INTO sums VALUES (10, 0, repeat('x', 5000000))`)
+	r.exec(0, `
+		UPDATE sums SET n = n + 1 WHERE id = 1; UPDATE items SET n = 7 WHERE id = 1; INSERT INTO log VALUES (2);
+		INSERT INTO sums VALUES (10, 0, repeat('x', 5000000))`)
 	end := testpg.Value[string](t, r.nodes[0].app, `SELECT pg_current_wal_flush_lsn()::text`)
 	r.awaitOnSource("the next batch is sent", `EXISTS (SELECT FROM pg_stat_replication WHERE sent_lsn >= '`+end+`')`)
+	r.exec(1, `SET mm.local_ddl = on; ALTER TABLE sums DROP n, ADD n bigint NOT NULL DEFAULT 0`) // now behind note
 	r.makeCounter(1, "sums")
 	r.exec(1, `UPDATE sums SET n = n + 10 WHERE id = 1`)
+	const worker = `SELECT pid FROM pg_stat_activity WHERE application_name = 'pgmm apply' AND datname = current_database()`
+	before := testpg.Rows(t, r.nodes[1].app, worker)
 	unlock()
 	r.catchUp(0, w)
+	testpg.WantRows(t, r.nodes[1].app, worker, before...) // after a failure it would have connected again
 	testpg.WantRows(t, r.nodes[1].app, `SELECT n FROM sums WHERE id = 1`, "11")
+	r.wantEqual("items", "log")
 }
 
 func TestDenseKeysLeaveTheRestOfTheirRange(t *testing.T) {

@@ -69,6 +69,8 @@ type opened struct {
 	ready    bool
 	inCut    func(*change.Txn) bool
 	incoming []incoming
+	// drafted takes the place of incoming.
+	drafted *tableWrite
 	// staged means that rows of it wait in mm.staged.
 	staged bool
 }
