@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"strings"
@@ -11,23 +10,17 @@ import (
 	"pgmm/internal/ident"
 )
 
-// copyFrom is the number of rows from which COPY beats INSERT.
-const copyFrom = 50
-
 // insert adds rows, and fails on any that a constraint forbids.
 func (tx *Tx) insert(ctx context.Context, t *catalog.Table, rows []change.Row) error {
 	if len(rows) == 0 {
 		return nil
 	}
 	if copies(t, rows) {
-		_, err := tx.conn.PgConn().CopyFrom(ctx, &copyText{rows: rows}, "COPY "+withColumns(t)+" FROM STDIN")
-		return err
+		return tx.copyRows(ctx, t, rows)
 	}
 	p := tx.newParams(len(rows))
 	return tx.run(ctx, t, statement{sql: insertSQL(t, p, rows)}, p, nil)
 }
-
-func copies(t *catalog.Table, rows []change.Row) bool { return len(rows) >= copyFrom && t.Copyable() }
 
 func insertSQL(t *catalog.Table, p *params, rows []change.Row) string {
 	values := strings.Join(mapped(t.All, func(c int) string { return p.typed(t, rows, c, t.Columns[c].Type) }), ", ")
@@ -39,40 +32,6 @@ func withColumns(t *catalog.Table) string {
 		return t.Name.SQL()
 	}
 	return t.Name.SQL() + " (" + strings.Join(mapped(t.ColumnNames(), ident.Quote), ", ") + ")"
-}
-
-// copyText encodes rows as they are read, so that the server writes the first meanwhile.
-type copyText struct {
-	rows    []change.Row
-	encoded bytes.Buffer
-}
-
-func (c *copyText) Read(p []byte) (int, error) {
-	for ; len(c.rows) > 0 && c.encoded.Len() < len(p); c.rows = c.rows[1:] {
-		c.encoded.Write(appendCopyText(c.encoded.AvailableBuffer(), c.rows[0]))
-	}
-	return c.encoded.Read(p)
-}
-
-var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
-
-func appendCopyText(b []byte, row change.Row) []byte {
-	for c, value := range row {
-		if c > 0 {
-			b = append(b, '\t')
-		}
-		if value == nil {
-			b = append(b, `\N`...)
-		}
-		plain := 0
-		for i, char := range value {
-			if escape := copyEscapes[char]; escape != 0 {
-				b, plain = append(append(b, value[plain:i]...), '\\', escape), i+1
-			}
-		}
-		b = append(b, value[plain:]...)
-	}
-	return append(b, '\n')
 }
 
 // update writes the outcomes of keys whose rows are locked.

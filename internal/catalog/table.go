@@ -65,6 +65,7 @@ type Column struct {
 	Type string
 	// FullType has it, and BaseType is the type under any domains.
 	FullType, BaseType string
+	Enum               bool // the BaseType is one
 	// Carrier casts text to a string type from which no user's cast leads to this one, since
 	// that need not read what the type prints. It is "" if text will do, and nil if none will.
 	Carrier        *string

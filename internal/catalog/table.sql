@@ -28,6 +28,7 @@ WITH target AS (
         'Type', (SELECT format('%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = a.atttypid),
         'FullType', format_type(a.atttypid, a.atttypmod),
         'BaseType', base.name,
+        'Enum', base.typtype = 'e',
         'Carrier', CASE WHEN NOT EXISTS (SELECT FROM pg_cast WHERE oid >= 16384) THEN '' ELSE (
             SELECT step FROM (VALUES (1, 'text'::regtype, ''), (2, 'varchar', '::pg_catalog.varchar'), (3, 'bpchar', '::pg_catalog.bpchar')) strings(place, type, step)
             WHERE NOT EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (strings.type, base.oid) AND oid >= 16384
@@ -50,7 +51,7 @@ WITH target AS (
             WHERE n IN (0, a.attnum) OR (SELECT attgenerated <> '' FROM pg_attribute WHERE (attrelid, attnum) = (a.attrelid, n)))
     ) AS json
     FROM target JOIN pg_attribute a ON a.attrelid = target.oid AND a.attnum > 0 AND NOT a.attisdropped,
-    LATERAL (SELECT format('%s.%I', typnamespace::regnamespace, typname), oid, typcategory
+    LATERAL (SELECT format('%s.%I', typnamespace::regnamespace, typname), oid, typcategory, typtype
              FROM pg_type WHERE oid = (SELECT mm_private.base_type(a.atttypid))) base(name)
 )
 SELECT json_build_object(
