@@ -237,6 +237,19 @@ func manyTables(t trial) backlog {
 	return backlog{shape: shape{setup: smallTables(tables)}, changes: updates, writes: alone(loop(0, updates, tables, body)...)}
 }
 
+func manyTablesChurn(t trial) backlog {
+	tables, transactions := t.tableRows(1000), t.transactions()
+	const body = "EXECUTE format('INSERT INTO t%s VALUES ($1, 0); DELETE FROM t%1$s WHERE id = $2', pick) USING 100 + i, 1 + i % 100"
+	return backlog{shape: shape{setup: smallTables(tables)}, changes: 2 * transactions, writes: alone(loop(0, transactions, tables, body)...)}
+}
+
+func readings(t trial) backlog {
+	const setup = "CREATE TABLE readings (sensor bigint, at timestamptz, x float8, y float8, cost numeric, PRIMARY KEY (sensor, at))"
+	const body = "INSERT INTO readings SELECT sensor, clock_timestamp(), random(), random(), random() FROM generate_series(1, 100) sensor"
+	transactions := t.scaled(10_000)
+	return backlog{shape: shape{setup: setup}, changes: 100 * transactions, writes: alone(loop(0, transactions, 1, body)...)}
+}
+
 // steady sets the last quarter of a long run against the first: in time, and in the size of pgmm's own tables.
 func steady(ctx context.Context, t trial) (figures, error) {
 	const rounds = 20

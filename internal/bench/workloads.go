@@ -75,6 +75,8 @@ func workloads() []workload {
 		catchUp("wide", "50,000 updates of rows with 100 columns", 0, replicators, wideRows),
 		catchUp("toast", "10,000 updates of rows with 32 kB out of line; one in ten changes it", 0, replicators, toastedRows),
 		catchUp("tables", "100,000 single-row updates over 1,000 tables", 0, replicators, manyTables),
+		catchUp("churn", "100,000 transactions that each insert a row and delete one, over 1,000 tables", 0, replicators, manyTablesChurn),
+		catchUp("readings", "1,000,000 rows of times and fractions, inserted 100 at a time", 0, replicators, readings),
 		catchUp("unique", "updates in a table that has a second unique column; one in a hundred changes it", 0, replicators, uniqueColumn),
 		catchUp("queue", "100,000 transactions that each insert a job, update an earlier one and delete a third", 0, replicators, jobQueue),
 		workload{"steady", "twenty equal backlogs of inserts, updates and deletes, one after another", nil,
