@@ -131,21 +131,16 @@ func (tx *Tx) fold(ctx context.Context, t *table, steps []conflict.Step) ([]*key
 	for i, class := range classes {
 		places[i] = radix.Item{Rank: class.rank, Index: i}
 	}
-	return group(t, steps, places, nil, classes), nil
+	radix.Sort(places, nil)
+	return group(t, steps, places, classes), nil
 }
 
 // foldExact is fold for keys whose text tells.
 func foldExact(t *table, steps []conflict.Step) []*keyed {
 	steps = splitKeyChanges(t, steps)
-	places, abbreviated := t.desk.places.take(len(steps)), len(t.Key) > 1
-	for i := range steps {
-		rank, whole := change.Abbreviate(keyOf(&steps[i])[t.Key[0]])
-		places[i], abbreviated = radix.Item{Rank: rank, Index: i}, abbreviated || !whole
-	}
-	if !abbreviated {
-		return group(t, steps, places, nil, nil)
-	}
-	return group(t, steps, places, func(a, b int) int { return keyOf(&steps[a]).CompareIn(keyOf(&steps[b]), t.Key) }, nil)
+	places := t.desk.places.take(len(steps))
+	radix.SortByKeys(places, func(dst []byte, i int) []byte { return keyOf(&steps[i]).AppendSortKey(dst, t.Key) })
+	return group(t, steps, places, nil)
 }
 
 // run is a key's part of the sorted places.
@@ -168,12 +163,11 @@ func (t *table) movesUniqueValue(from, to change.Row) bool {
 	return false
 }
 
-// group makes keys of the steps that places rank. tie, if given, compares the keys of two steps of equal rank.
-func group(t *table, steps []conflict.Step, places []radix.Item, tie func(a, b int) int, classes []keyClass) []*keyed {
-	radix.Sort(places, tie)
+// group makes a key of the steps of each rank, by which places are sorted.
+func group(t *table, steps []conflict.Step, places []radix.Item, classes []keyClass) []*keyed {
 	runs, start := t.desk.runs.take(len(places))[:0], 0
 	for i, p := range places {
-		if i+1 == len(places) || p.Rank != places[i+1].Rank || tie != nil && tie(p.Index, places[i+1].Index) != 0 {
+		if i+1 == len(places) || p.Rank != places[i+1].Rank {
 			runs, start = append(runs, run{start: start, end: i + 1}), i+1
 		}
 	}

@@ -2,7 +2,6 @@ package change
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -31,26 +30,18 @@ func (r Row) SameIn(other Row, columns []int) bool {
 	return true
 }
 
-// CompareIn orders rows by the text of the given columns, none of which may be
-// NULL. Shorter text comes first, so that natural numbers keep their order.
-func (r Row) CompareIn(other Row, columns []int) int {
+// AppendSortKey appends bytes that order rows by the text of the given columns, none of which may be
+// NULL. Shorter text comes first, so that natural numbers keep their order. No such key begins with another.
+func (r Row) AppendSortKey(dst []byte, columns []int) []byte {
 	for _, c := range columns {
-		if order := cmp.Or(len(r[c])-len(other[c]), bytes.Compare(r[c], other[c])); order != 0 {
-			return order
+		if length := len(r[c]); length < math.MaxUint8 {
+			dst = append(dst, byte(length))
+		} else {
+			dst = binary.BigEndian.AppendUint64(append(dst, math.MaxUint8), uint64(length))
 		}
+		dst = append(dst, r[c]...)
 	}
-	return 0
-}
-
-// Abbreviate returns a number that orders values as CompareIn does, or else is equal.
-// If it holds the whole value, no other has it.
-func Abbreviate(value []byte) (rank uint64, whole bool) {
-	if len(value) >= math.MaxUint8 {
-		return math.MaxUint64, false
-	}
-	head := [8]byte{byte(len(value))} //nolint:gosec // checked above
-	whole = copy(head[1:], value) == len(value)
-	return binary.BigEndian.Uint64(head[:]), whole
+	return dst
 }
 
 // AppendLiteral appends the given columns exactly as PostgreSQL prints ROW(...).

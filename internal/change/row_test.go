@@ -1,6 +1,8 @@
 package change_test
 
 import (
+	"bytes"
+	"strings"
 	"testing"
 
 	"pgmm/internal/change"
@@ -17,6 +19,23 @@ func TestLiteralsAreSpelledAsPostgreSQLDoes(t *testing.T) {
 		want := testpg.Value[string](t, conn, `SELECT ROW($1::text, NULL, $1::text)::text`, value)
 		if got := (change.Row{[]byte(value), nil}).AppendLiteral(nil, []int{0, 1, 0}); string(got) != want {
 			t.Errorf("%q: got %q, want %q", value, got, want)
+		}
+	}
+}
+
+func TestSortKeysAscendAndNoneBeginsWithAnother(t *testing.T) {
+	values := []string{"", "\x00", "9", "\x00\x00", "10"}
+	for _, length := range []int{254, 255, 256, 511, 1 << 16} {
+		values = append(values, strings.Repeat("\x00", length), strings.Repeat("\xff", length))
+	}
+	var last []byte
+	for i, first := range values {
+		for j, second := range values {
+			key := change.Row{[]byte(second), []byte(first)}.AppendSortKey(nil, []int{1, 0})
+			if last != nil && (bytes.Compare(last, key) >= 0 || bytes.HasPrefix(key, last)) {
+				t.Errorf("the key of values %d and %d is %.20x, after %.20x", i, j, key, last)
+			}
+			last = key
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -67,7 +68,7 @@ func float(size int) Encoder {
 	return func(dst, text []byte) ([]byte, bool) {
 		f, err := strconv.ParseFloat(string(text), 8*size)
 		// Unlike the server, Go takes what is too small for zero, knows other notations, and has a NaN of its own.
-		if err != nil || f == 0 && string(text) != "0" || math.IsNaN(f) || bytes.ContainsAny(text, "xX_") {
+		if err != nil || f == 0 && string(text) != "0" || slices.ContainsFunc(text, isNotDecimal) {
 			return dst, false
 		}
 		if size == 4 {
@@ -76,6 +77,8 @@ func float(size int) Encoder {
 		return binary.BigEndian.AppendUint64(dst, math.Float64bits(f)), true
 	}
 }
+
+func isNotDecimal(char byte) bool { return char > '9' && char != 'e' }
 
 func bytea(dst, text []byte) ([]byte, bool) {
 	digits, ok := bytes.CutPrefix(text, []byte(`\x`))
