@@ -28,7 +28,8 @@ const (
 	arrayHeader       = 5 * 4
 	arrayLengthOffset = 3 * 4
 	// keptParamBytes bounds the buffer that is kept for the next statement.
-	keptParamBytes = 16 << 20
+	keptParamBytes  = 16 << 20
+	smallParamBytes = 16 << 10
 )
 
 func appendInt32(b []byte, n int) []byte {
@@ -60,7 +61,13 @@ func borrowParams(columnType uint32, rows int) *params {
 	return spareParams.Get().start(columnType, rows)
 }
 
-func (p *params) giveBack() { spareParams.Put(p) }
+// giveBack keeps no buffer that was far too large, or each of many tables would end up with the largest that any has needed.
+func (p *params) giveBack() {
+	if cap(p.encoded) > 4*len(p.encoded)+smallParamBytes {
+		p.encoded = nil
+	}
+	spareParams.Put(p)
+}
 
 // array adds n values and returns the SQL for them as a text[].
 func (p *params) array(n int, value func(i int) []byte) string {
