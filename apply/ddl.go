@@ -122,7 +122,7 @@ func (tx *Tx) receiveDDL(ctx context.Context, payload []byte) error {
 	if err := tx.writeStaged(ctx); err != nil {
 		return err
 	}
-	clear(tx.opened)
+	tx.closeTables()
 	err := tx.runStep(ctx, string(payload))
 	var failed *pgconn.PgError
 	if !errors.As(err, &failed) {

@@ -62,6 +62,12 @@ func (k *knownTables) put(name ident.Table, t *table) {
 	k.byName[name] = t
 }
 
+func (k *knownTables) forget(name ident.Table) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.byName, name)
+}
+
 // opened is a table in one transaction.
 type opened struct {
 	*table   // nil until it is opened, and for an excluded one
@@ -144,6 +150,15 @@ func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
 		}
 	}
 	return nil
+}
+
+// closeTables is for a transaction that is about to change the catalog. A fingerprint tells
+// only which transactions wrote a table's entries, and so would miss a second change by this one.
+func (tx *Tx) closeTables() {
+	for name := range tx.opened {
+		tx.tables.forget(name)
+	}
+	clear(tx.opened)
 }
 
 // describe reads what the session knows of tables afresh, given their fingerprints.
