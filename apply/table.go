@@ -106,6 +106,12 @@ func (tx *Tx) named(name ident.Table) *opened {
 	return o
 }
 
+// openSQL adds to each fingerprint what can change a description without touching its table:
+// any replicated DDL, as on a function that an index calls, and casts, which local DDL may make.
+const openSQL = `
+	SELECT concat_ws(' ', fingerprint, (SELECT epoch FROM mm.epoch), ARRAY(SELECT xmin FROM pg_cast WHERE oid >= 16384 ORDER BY oid)), excluded, cut
+	FROM mm_private.open_tables($1, $2)`
+
 // open locks tables against other workers and against DDL, and brings what we
 // know of them up to date.
 func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
@@ -121,7 +127,7 @@ func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
 		Fingerprint   string
 		Excluded, Cut bool
 	}
-	rows, _ := tx.conn.Query(ctx, `SELECT * FROM mm_private.open_tables($1, $2)`, names, tx.effort.lockWait().Milliseconds())
+	rows, _ := tx.conn.Query(ctx, openSQL, names, tx.effort.lockWait().Milliseconds())
 	states, err := pgx.CollectRows(rows, pgx.RowToStructByPos[state])
 	if err != nil {
 		return inTable(tables[0].name, err)
@@ -129,7 +135,8 @@ func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
 	var stale []ident.Table
 	var fingerprints []string
 	for i, o := range tables {
-		if t := tx.tables.get(o.name); !states[i].Excluded && (t == nil || t.fingerprint != states[i].Fingerprint) {
+		// Rows are evicted by expressions in the description, whose names local DDL may have given to other functions.
+		if t := tx.tables.get(o.name); !states[i].Excluded && (t == nil || t.fingerprint != states[i].Fingerprint || tx.seeksClashes(t)) {
 			stale, fingerprints = append(stale, o.name), append(fingerprints, states[i].Fingerprint)
 		}
 	}
