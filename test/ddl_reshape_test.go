@@ -4,26 +4,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"pgmm/internal/testcluster"
 )
-
-func startWithRoleApp(t *testing.T) *testcluster.Cluster {
-	t.Helper()
-	t.Parallel()
-	return testcluster.Start(t, testcluster.Options{
-		Prepare: func(c *testcluster.Cluster) {
-			for _, n := range c.Nodes {
-				n.Exec(t, "CREATE ROLE app")
-			}
-		},
-	})
-}
 
 // A transaction writes rows between two shapes of a table, whose catalog rows have the same xmin in both.
 // All comes from one node, as only the links from there have seen the first shape.
 func TestLaterRowsGetTheLastShapeThatATransactionGaveATable(t *testing.T) {
-	c := startWithRoleApp(t)
+	t.Parallel()
+	c := startWithRoleApp(t, "")
 	for name, s := range map[string]struct{ migration, later, query, want string }{
 		"a type that would round": {
 			`CREATE TABLE exact (id int PRIMARY KEY, v real);
@@ -59,7 +46,8 @@ func TestLaterRowsGetTheLastShapeThatATransactionGaveATable(t *testing.T) {
 
 // The links from the first node have written to each table before its surroundings change.
 func TestLinksFollowDDLThatLeavesATablesOwnEntriesAlone(t *testing.T) {
-	c := startWithRoleApp(t)
+	t.Parallel()
+	c := startWithRoleApp(t, "")
 	a, b := c.Nodes[0], c.Nodes[1]
 	step := func(t *testing.T, sql string) {
 		t.Helper()

@@ -22,16 +22,21 @@ import (
 // additive, fenced, local or refused (with that text); or it gives these rows on every node.
 var ddlHeader = regexp.MustCompile(`(?m)^-- (additive|fenced|local|refused|rows): (.*)\n`)
 
-func TestDDLForms(t *testing.T) {
-	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{
-		Schema: "CREATE TYPE kept_pair AS (a int, b int)",
+func startWithRoleApp(t *testing.T, schema string) *testcluster.Cluster {
+	t.Helper()
+	return testcluster.Start(t, testcluster.Options{
+		Schema: schema,
 		Prepare: func(c *testcluster.Cluster) {
 			for _, n := range c.Nodes {
 				n.Exec(t, "CREATE ROLE app")
 			}
 		},
 	})
+}
+
+func TestDDLForms(t *testing.T) {
+	t.Parallel()
+	c := startWithRoleApp(t, "CREATE TYPE kept_pair AS (a int, b int)")
 	files, err := filepath.Glob("testdata/ddl/*.sql")
 	testpg.Must(t, err)
 	if len(files) == 0 {

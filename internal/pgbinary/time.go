@@ -3,10 +3,11 @@ package pgbinary
 import (
 	"bytes"
 	"time"
+
+	"pgmm/internal/ident"
 )
 
 const (
-	epochSeconds   = 946_684_800 // 2000-01-01, from which PostgreSQL counts
 	daySeconds     = 24 * 60 * 60
 	fractionDigits = 6
 )
@@ -35,12 +36,12 @@ func timestamp(dst, text []byte) ([]byte, bool) {
 	return appendInt(dst, seconds*1_000_000+int64(micros), 8), ok
 }
 
-// readDate takes the years 1 to 9999, and returns the days since the epoch.
+// readDate takes the years 1 to 9999, and returns the days since PostgreSQL's epoch.
 func readDate(text []byte) (days int64, ok bool) {
 	year, month, day, ok := readThree(text, 4, '-')
 	midnight := time.Date(year, time.Month(month), day, 0, 0, 0, 0, time.UTC)
 	// A day that its month lacks is moved into another.
-	return (midnight.Unix() - epochSeconds) / daySeconds, ok && year > 0 && int(midnight.Month()) == month
+	return int64(ident.TimestampOf(midnight)) / (daySeconds * 1_000_000), ok && year > 0 && int(midnight.Month()) == month
 }
 
 // readThree reads three numbers with a separator between them: one of so many digits, and two of two.
