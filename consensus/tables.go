@@ -43,7 +43,7 @@ var tableSteps = map[TableAction][]TableStep{
 type TableTask struct {
 	ID     uint64      `json:"id"`
 	Action TableAction `json:"action"`
-	// Tables are the one that was named, then its partitions.
+	// Tables are the one that was named, then its partitions as far as the node that was asked had them.
 	Tables []ident.Table `json:"tables"`
 	Donor  ident.NodeID  `json:"donor,omitempty"`
 	Target ident.NodeID  `json:"target,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"pgmm/internal/admin"
 	"pgmm/internal/ddl"
 	"pgmm/internal/ident"
+	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
@@ -19,6 +20,8 @@ const (
 	counterPatience = 30 * time.Second
 	// turnPatience is how long a join or a leave waits for DDL.
 	turnPatience = 20 * time.Second
+	// epochPatience is how long an include waits for this node to apply DDL.
+	epochPatience = 5 * time.Second
 	// logPatience is how long `ddl log` waits for a node's answer.
 	logPatience = 2 * time.Second
 )
@@ -80,6 +83,33 @@ func (m *member) fenced(ctx context.Context, purpose string, tables []ident.Tabl
 		return m.detached()
 	}
 	return service.Fenced(ctx, purpose, tables, step)
+}
+
+// hasEpoch reports whether a database has applied all DDL that raft knows of.
+func (m *member) hasEpoch(ctx context.Context, db pg.DB) (bool, error) {
+	reached, err := ddl.Epoch(ctx, db)
+	log := m.group.State().DDL
+	return log.SkipLost(reached) >= log.Epoch, err
+}
+
+func (m *member) awaitEpoch(ctx context.Context, db pg.DB) error {
+	for {
+		if has, err := m.hasEpoch(ctx, db); has || err != nil {
+			return err
+		}
+		if !sleep(ctx, slowestPoll) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (m *member) awaitEpochOn(ctx context.Context, dsn pg.DSN) error {
+	conn, err := pg.Connect(ctx, dsn, "epoch", nil)
+	if err != nil {
+		return err
+	}
+	defer pg.Close(conn)
+	return m.awaitEpoch(ctx, conn)
 }
 
 // fenceLinks is a member's links as a fence needs them.

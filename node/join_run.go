@@ -190,18 +190,6 @@ func (m *member) copyDatabase(ctx context.Context, join *tablesync.Join, peers [
 	return m.takeSequences(ctx, donor)
 }
 
-func (m *member) awaitEpoch(ctx context.Context, db pg.DB) error {
-	for {
-		reached, err := ddl.Epoch(ctx, db)
-		if log := m.group.State().DDL; err != nil || log.SkipLost(reached) >= log.Epoch {
-			return err
-		}
-		if !sleep(ctx, slowestPoll) {
-			return ctx.Err()
-		}
-	}
-}
-
 // catchUp applies every peer up to a barrier, and again while that narrows the
 // gap. It returns the first barriers, which follow every cut.
 func (m *member) catchUp(ctx context.Context, peers []consensus.Member) (first map[ident.NodeID]ident.LSN, err error) {

@@ -57,15 +57,20 @@ func (m *member) readTree(ctx context.Context, name string) (tree tableTree, err
 	if err != nil {
 		return tree, err
 	}
+	if tree.tables, err = catalog.WithPartitions(ctx, m.db, root); err != nil {
+		return tree, err
+	}
+	names := make([]string, len(tree.tables))
+	for i, table := range tree.tables {
+		names[i] = table.SQL()
+	}
 	err = m.db.QueryRow(ctx, `
-		WITH tree AS (SELECT $1::text::regclass AS rel, 0 AS level UNION SELECT relid, level FROM pg_partition_tree($1::text::regclass)),
-		own AS (SELECT * FROM tree WHERE rel IN (SELECT mm_private.user_tables()))
-		SELECT jsonb_agg(jsonb_build_object('schema', nspname, 'name', relname) ORDER BY level, relname),
-			count(*) FILTER (WHERE rel IN (SELECT rel FROM mm.excluded)), count(t.rel), coalesce(bool_or(t.counters <> '{}'), false),
+		WITH own(rel) AS (SELECT unnest($2::text[]::regclass[]))
+		SELECT count(*) FILTER (WHERE rel IN (SELECT rel FROM mm.excluded)), count(t.rel), coalesce(bool_or(t.counters <> '{}'), false),
 			EXISTS (SELECT FROM pg_partition_tree(pg_partition_root($1::text::regclass)) JOIN mm.tables ON rel = relid WHERE counters <> '{}'),
 			(SELECT jsonb_agg(o) FROM own, mm_private.obstacles(own.rel) o)
-		FROM own JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN mm.tables t USING (rel)`,
-		root.SQL()).Scan(&tree.tables, &tree.excluded, &tree.replicated, &tree.counters, &tree.besideCounters, &tree.obstacles)
+		FROM own LEFT JOIN mm.tables t USING (rel)`,
+		root.SQL(), names).Scan(&tree.excluded, &tree.replicated, &tree.counters, &tree.besideCounters, &tree.obstacles)
 	if code := pg.Code(err); code == pg.UndefinedTable || code == pg.UndefinedSchema {
 		err = &problem.Problem{What: fmt.Sprintf("there is no table %s", root), Fix: "`mmctl table list` shows the tables"}
 	} else if err == nil && !slices.Contains(tree.tables, root) {
@@ -119,6 +124,11 @@ func (m *member) planTableTask(ctx context.Context, state *consensus.State, acti
 	if self := m.self(state); self.State != consensus.Active {
 		return nil, &problem.Problem{What: fmt.Sprintf("node %q is %s", self.Name, self.State), Fix: "name an active node with --node"}
 	}
+	if action == consensus.IncludeTable {
+		if err := m.requireEpoch(ctx); err != nil {
+			return nil, err
+		}
+	}
 	tree, err := m.readTree(ctx, request.Table)
 	if err != nil {
 		return nil, err
@@ -161,6 +171,17 @@ func (m *member) planTableTask(ctx context.Context, state *consensus.State, acti
 		return task, tablesync.CheckResync(ctx, m.db, m.dsnOf(donor), tree.tables)
 	}
 	return task, m.requireRunning(ctx, state, consensus.Member.Applies)
+}
+
+// requireEpoch keeps a table from being judged fit to replicate by a definition that it no longer has.
+func (m *member) requireEpoch(ctx context.Context) error {
+	waiting, cancel := context.WithTimeout(ctx, epochPatience)
+	defer cancel()
+	err := m.awaitEpoch(waiting, m.db)
+	if err != nil && waiting.Err() != nil && ctx.Err() == nil {
+		return &problem.Problem{What: fmt.Sprintf("node %q has yet to apply the latest DDL", m.cfg.Name), Fix: "`mmctl status` shows the link that it waits for"}
+	}
+	return err
 }
 
 func (m *member) chooseDonor(state *consensus.State, name string) (consensus.Member, error) {

@@ -7,6 +7,7 @@ import (
 
 	"pgmm/apply"
 	"pgmm/consensus"
+	"pgmm/internal/catalog"
 	"pgmm/internal/ident"
 	"pgmm/internal/journal"
 	tablesync "pgmm/sync"
@@ -48,29 +49,71 @@ func (m *member) takeTableStep(ctx context.Context, state *consensus.State, prog
 		progress.SetStep("holding the writes to " + table.String())
 		return m.fenced(ctx, fmt.Sprintf("the %s of %s", task.Action, table), []ident.Table{table}, do)
 	}
+	tables, err := m.taskTables(ctx, task, progress)
+	if err != nil || len(tables) == 0 {
+		return err
+	}
 	progress.SetStep("waiting for a lock on " + task.Tables[0].String())
 	switch task.Steps[0] {
 	case consensus.Unpublish:
-		return tablesync.Unpublish(ctx, m.db, task.Tables)
+		return tablesync.Unpublish(ctx, m.db, tables)
 	case consensus.Disown:
 		if err := m.applySent(ctx, state); err != nil {
 			return err
 		}
-		return tablesync.Exclude(ctx, m.db, task.Tables)
+		return m.excludeTree(ctx, task.Tables[0])
 	case consensus.Adopt:
-		return tablesync.Include(ctx, m.db, task.Tables)
+		return tablesync.Include(ctx, m.db, tables)
 	case consensus.Gather:
-		return m.copyFrom(ctx, state, state.Peers(m.id), progress, func(s *tablesync.Source) error { return s.Gather(ctx, task.Tables, fence) })
+		return m.copyFrom(ctx, state, state.Peers(m.id), progress, func(s *tablesync.Source) error { return s.Gather(ctx, tables, fence) })
 	case consensus.Spread, consensus.Resync:
 	}
 	donor, _ := state.Member(task.Donor)
-	return m.copyFrom(ctx, state, []consensus.Member{donor}, progress, func(s *tablesync.Source) error { return s.Resync(ctx, task.Tables, fence) })
+	return m.copyFrom(ctx, state, []consensus.Member{donor}, progress, func(s *tablesync.Source) error { return s.Resync(ctx, tables, fence) })
+}
+
+// taskTables returns the task's table and its partitions, or none if it has been dropped. The node that began
+// the task may have been behind in DDL, and so may this one. An exclude waits for no more than the table,
+// since that may be what stalls the link; later partitions then follow their parent.
+func (m *member) taskTables(ctx context.Context, task *consensus.TableTask, progress *tablesync.Progress) ([]ident.Table, error) {
+	for {
+		current, err := m.hasEpoch(ctx, m.db)
+		if err != nil {
+			return nil, err
+		}
+		tables, err := catalog.WithPartitions(ctx, m.db, task.Tables[0])
+		if err != nil || current || task.Action == consensus.ExcludeTable && len(tables) > 0 {
+			return tables, err
+		}
+		progress.SetStep("waiting to apply the latest DDL")
+		if !sleep(ctx, slowestPoll) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// excludeTree looks again for partitions, as DDL that arrives before the parent is excluded makes one replicate.
+func (m *member) excludeTree(ctx context.Context, root ident.Table) error {
+	for done := []ident.Table(nil); ; {
+		tables, err := catalog.WithPartitions(ctx, m.db, root)
+		if err != nil || slices.Equal(tables, done) {
+			return err
+		}
+		if err := tablesync.Exclude(ctx, m.db, tables); err != nil {
+			return err
+		}
+		done = tables
+	}
 }
 
 func (m *member) copyFrom(ctx context.Context, state *consensus.State, donors []consensus.Member, progress *tablesync.Progress, run func(*tablesync.Source) error) error {
 	m.syncOrigins.RLock()
 	defer m.syncOrigins.RUnlock()
 	for _, donor := range donors {
+		progress.SetStep(fmt.Sprintf("waiting for %s to apply the latest DDL", donor.Name))
+		if err := m.awaitEpochOn(ctx, m.dsnOf(donor)); err != nil {
+			return err
+		}
 		source := m.source(state, donor, progress)
 		err := run(&source)
 		if source.DropOrigins(context.WithoutCancel(ctx), m.db); err != nil {
@@ -91,15 +134,29 @@ func (m *member) applySent(ctx context.Context, state *consensus.State) error {
 		if err != nil {
 			return err
 		}
-		for w := m.worker(peer.ID); w != nil && w.Status().State != apply.Stalled; w = m.worker(peer.ID) {
+		for {
 			positions, err := journal.Positions(ctx, m.db)
 			if err != nil {
 				return err
 			}
-			if positions[peer.ID] >= barrier || !sleep(ctx, slowestPoll) {
+			current, err := m.hasEpoch(ctx, m.db)
+			if err != nil {
+				return err
+			}
+			if positions[peer.ID] >= barrier || m.heldUp(state, peer, current) || !sleep(ctx, slowestPoll) {
 				break
 			}
 		}
 	}
 	return ctx.Err()
+}
+
+// heldUp reports whether a link is paused or stalled, or may be waiting for DDL that comes through one that is.
+func (m *member) heldUp(state *consensus.State, peer consensus.Member, hasEpoch bool) bool {
+	stopped := func(from consensus.Member) bool {
+		w := m.worker(from.ID)
+		return from.Applies() && (w == nil || w.Status().State == apply.Stalled)
+	}
+	w := m.worker(peer.ID)
+	return w == nil || stopped(peer) || !hasEpoch && w.Status().State == apply.Waiting && slices.ContainsFunc(state.Peers(m.id), stopped)
 }

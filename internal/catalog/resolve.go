@@ -36,6 +36,16 @@ func Parse(ctx context.Context, db pg.DB, typed string) (ident.Table, error) {
 	return ident.Table{Schema: append(schemas, "public")[0], Name: parts[0]}, err
 }
 
+// WithPartitions returns a table that can replicate and then those of its partitions that can, parents first.
+func WithPartitions(ctx context.Context, db pg.DB, root ident.Table) ([]ident.Table, error) {
+	rows, _ := db.Query(ctx, `
+		SELECT nspname, relname
+		FROM (SELECT to_regclass($1), 0 UNION SELECT relid, level FROM pg_partition_tree(to_regclass($1))) tree(rel, level)
+		JOIN pg_class c ON c.oid = rel JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE rel IN (SELECT mm_private.user_tables()) ORDER BY level, relname, nspname`, root.SQL())
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table])
+}
+
 // Family returns the named table with its partitions and children, or ErrNoTable with just the name.
 func Family(ctx context.Context, db pg.DB, typed string) ([]ident.Table, error) {
 	table, err := Parse(ctx, db, typed)
