@@ -53,6 +53,12 @@ func (m *member) deliver(ctx context.Context, state *consensus.State) error {
 				return err
 			}
 		}
+		if _, err := m.group.Refresh(ctx); err != nil {
+			return err
+		}
+		if _, err := m.group.Await(ctx, func(now *consensus.State) bool { return !neededByRelay(now, m.id) }); err != nil {
+			return err
+		}
 	}
 	_, err := consensus.Submit(ctx, m.group, consensus.Expel{Node: m.id, Delivered: true})
 	return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"pgmm/apply"
@@ -33,6 +34,16 @@ func (m *member) relay(ctx context.Context, state *consensus.State) error {
 		return nil
 	}
 	return errors.Join(errs...)
+}
+
+// neededByRelay reports whether a survivor may have changes of a removed node that no active one has.
+func neededByRelay(state *consensus.State, id ident.NodeID) bool {
+	return slices.ContainsFunc(state.Relaying(), func(gone consensus.Member) bool {
+		own, reported := gone.Relay.Positions[id]
+		return !reported || !slices.ContainsFunc(state.Survivors(), func(other consensus.Member) bool {
+			return other.State == consensus.Active && gone.Relay.Positions[other.ID] >= own
+		})
+	})
 }
 
 // rounds changes whenever a relay opens, closes or starts again.

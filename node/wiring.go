@@ -87,6 +87,7 @@ func (m *member) databaseTasks() []task {
 		m.reconciler("mend rows with false commit timestamps", stampInterval, m.mendSettled),
 		m.reconciler("go on joining or leaving", 0, m.followMembership),
 		m.reconciler("hand on a removed node's last changes", 0, m.relay),
+		m.reconciler("look for DDL that was lost with its author", gapInterval, m.passLostDDL),
 		m.reconciler("go on with a table", 0, m.followTableTask),
 		m.reconciler("drop unused slots and origins", sweepInterval, m.sweep),
 	}

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -95,6 +96,32 @@ func TestALeaveThatForceOvertakesEnds(t *testing.T) {
 	c.Forget(leaver)
 	wantText(t, result().Stderr, `node "c" was removed from the cluster`)
 	c.WantRows(t, "TABLE t", "1")
+}
+
+func TestALeaveWaitsForARelayThatOnlyItCanFeed(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY)"})
+	stayer, leaver, dead := c.ABC()
+	stayer.Pause(t, dead)
+	stayer.Session(t, "SET mm.local_ddl = on; ALTER TABLE t ADD CONSTRAINT closed CHECK (false)")
+	dead.Exec(t, "INSERT INTO t VALUES (1)")
+	leaver.AwaitRows(t, "TABLE t", "1")
+	dead.Kill(t)
+	c.Forget(dead)
+	forced := inBackground(t, stayer, "leave", dead.Name, "--force", "--yes")
+	awaitStatusText(t, stayer, `violates check constraint "closed"`)
+
+	planned := inBackground(t, stayer, "leave", leaver.Name, "--yes")
+	leaver.AwaitRows(t, "SELECT count(*) FROM mm.closed", "1")
+	// Heartbeats that follow its last write show that it has had time to go.
+	for range 3 {
+		written := leaver.Rows(t, `SELECT pg_current_wal_lsn()::text`)[0]
+		stayer.AwaitRows(t, `SELECT max(position) > '`+written+`' FROM mm.journal WHERE peer = 2`, "t")
+	}
+	stayer.Session(t, "SET mm.local_ddl = on; ALTER TABLE t DROP CONSTRAINT closed")
+	testpg.Must(t, errors.Join(forced().Err(), planned().Err()))
+	c.Forget(leaver)
+	stayer.WantRows(t, "TABLE t", "1")
 }
 
 func joinWitness(t *testing.T, c *testcluster.Cluster, name string, through *testcluster.Node) *testcluster.Node {

@@ -1,9 +1,11 @@
 package test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
+	"pgmm/internal/admin"
 	"pgmm/internal/testcluster"
 	"pgmm/internal/testpg"
 )
@@ -151,4 +153,34 @@ func TestWhatTheLostLeftInADatabaseIsClearedAway(t *testing.T) {
 	a.Ctl(t, "recover", "--yes")
 	a.AwaitRows(t, `SELECT (SELECT count(*) FROM pg_replication_slots), count(*) FROM mm.held`, "0|0")
 	a.Exec(t, `INSERT INTO t VALUES (1)`)
+}
+
+// Raft knows only the last of the two authors. The second survivor finds that the first has gone on.
+func TestDDLGoesOnAfterTwoAuthorsAreLostWithTheirs(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 4, OneServer: true})
+	survivors, lost := slices.Clone(c.Nodes[:2]), slices.Clone(c.Nodes[2:])
+	for _, n := range survivors {
+		n.Pause(t, lost...)
+	}
+	for _, n := range lost {
+		n.Exec(t, "CREATE TABLE of_"+n.Name+" ()")
+	}
+	lost[0].Session(t, "BEGIN; CREATE TABLE never (); ROLLBACK") // to get the turn, raft has to count both
+	for _, n := range lost {
+		n.Kill(t)
+		c.Forget(n)
+	}
+	survivors[0].Ctl(t, "recover", "--yes")
+	for _, n := range survivors {
+		n.AwaitRows(t, "SELECT epoch >= 2 FROM mm.epoch", "t")
+	}
+	for _, n := range survivors {
+		n.Exec(t, "CREATE TABLE of_"+n.Name+" ()")
+	}
+	c.Wait(t)
+	c.WantRows(t, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1", "of_a", "of_b")
+	if log := testcluster.JSON[[]admin.DDLEntry](t, survivors[1], "ddl", "log"); len(log) != 2 {
+		t.Errorf("the log has %+v", log)
+	}
 }
