@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"pgmm/internal/catalog"
@@ -43,7 +44,23 @@ func Restore(ctx context.Context, local pg.DSN, name ident.Table, key, row confl
 	return err
 }
 
+// checkNames refuses values that may belong to a column which has another name now.
+func checkNames(columns []string, values conflictlog.Values) error {
+	gone := slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool { return slices.Contains(columns, name) })
+	added := slices.IndexFunc(columns, func(name string) bool { _, has := values[name]; return !has })
+	if len(gone) == 0 || added < 0 {
+		return nil
+	}
+	return &problem.Problem{
+		What: fmt.Sprintf("the logged row has a column %s, which may since have become %s", ident.Quote(gone[0]), ident.Quote(columns[added])),
+		Fix:  "write the row by hand; `mmctl conflicts` shows it",
+	}
+}
+
 func (tx *Tx) restoreRow(ctx context.Context, t *table, key, values conflictlog.Values) error {
+	if err := checkNames(t.ColumnNames(), values); err != nil {
+		return err
+	}
 	if t.KeyKind == catalog.NoKey {
 		if values == nil {
 			return &problem.Problem{What: "the loser was a delete that found no row, so there is nothing to restore"}

@@ -77,6 +77,9 @@ func TestConflictLogJournalAndSkip(t *testing.T) {
 	})
 
 	t.Run("restore writes the loser back everywhere", func(t *testing.T) {
+		third.Exec(t, "ALTER TABLE t RENAME v TO w")
+		wantText(t, third.CtlFails(t, "conflicts", "restore", idOf("update_update")), `column "v", which may since have become "w"`)
+		third.Exec(t, "ALTER TABLE t RENAME w TO v")
 		third.Ctl(t, "conflicts", "restore", idOf("update_update"))
 		wantText(t, third.Ctl(t, "conflicts", "restore", idOf("update_delete")), "Deleted (id=2)")
 		wantText(t, third.CtlFails(t, "conflicts", "restore", idOf("unique")), "stock_code_key", "restore again")
