@@ -24,6 +24,9 @@ func TestNotesNameWhatBehavesDifferently(t *testing.T) {
 		CREATE MATERIALIZED VIEW totals AS SELECT 1;
 		CREATE TRIGGER quiet BEFORE UPDATE ON fine FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
 		ALTER TABLE fine ENABLE ALWAYS TRIGGER quiet;
+		DO $$ BEGIN EXECUTE (SELECT format('ALTER TRIGGER %I ON users RENAME TO refers', tgname) FROM pg_trigger
+			WHERE tgrelid = 'users'::regclass AND tgfoid = '"RI_FKey_check_ins"'::regproc); END $$;
+		ALTER TABLE users ENABLE REPLICA TRIGGER refers;
 		CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w; CREATE FOREIGN TABLE remote (id int) SERVER s;
 		CREATE EXTENSION citext; CREATE TABLE seeded (id int); ALTER EXTENSION citext ADD TABLE seeded;
 		SELECT lo_create(0);
@@ -31,7 +34,7 @@ func TestNotesNameWhatBehavesDifferently(t *testing.T) {
 	defer testpg.Exec(t, db, "DROP SUBSCRIPTION feed")
 	want := map[string][]string{
 		"keyless": {`public."Log"`}, "second_unique": {"public.users_email_key on public.users"}, "foreign_key": {"users_fine_fkey on public.users"},
-		"replica_trigger": {"quiet on public.fine"}, "unlogged": {"public.cache"}, "foreign_table": {"public.remote"},
+		"replica_trigger": {"quiet on public.fine", "refers on public.users"}, "unlogged": {"public.cache"}, "foreign_table": {"public.remote"},
 		"extension_table": {"public.seeded"}, "materialized_view": {"public.totals"}, "small_sequence": {"public.users_id_seq (integer)"},
 		"large_object": {"1 in pg_largeobject"}, "subscription": {"feed"},
 	}

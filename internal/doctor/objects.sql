@@ -22,7 +22,7 @@ WITH rel AS (
     UNION ALL
     SELECT 'replica_trigger', format('%I on %s', tgname, name) FROM replicated r JOIN pg_trigger ON tgrelid = r.oid
     JOIN pg_proc p ON p.oid = tgfoid JOIN pg_namespace n ON n.oid = pronamespace
-    WHERE tgenabled IN ('A', 'R') AND NOT tgisinternal AND nspname NOT IN ('mm', 'mm_private')
+    WHERE tgenabled IN ('A', 'R') AND (NOT tgisinternal OR tgconstrrelid <> 0) AND nspname NOT IN ('mm', 'mm_private')
     UNION ALL
     SELECT 'unlogged', name FROM rel WHERE relkind = 'r' AND relpersistence = 'u' AND NOT of_extension
     UNION ALL
