@@ -55,27 +55,20 @@ func Inspect(ctx context.Context, conn *pgx.Conn, name ident.Table, columns []st
 	}
 	// The next Reader on this connection uses the same names.
 	defer r.forgetPrepared(ctx) //nolint:errcheck // then the connection is lost, and its next use fails
-	tx := &Tx{Session: &Session{Reader: r}}
-	if err := tx.describe(ctx, []ident.Table{name}, []string{""}); err != nil {
-		return nil, err
-	}
-	t, err := tx.described(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if err := t.expectWhole(columns); err != nil {
-		return nil, err
-	}
-	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(pgx.Tx) error {
+	err = catalog.Read(ctx, conn, name, func(described *catalog.Table) error {
+		tx, t := &Tx{Session: &Session{Reader: r}}, &table{Table: described, columnType: r.columnType, desk: &desk{}}
+		if err := t.expectWhole(columns); err != nil {
+			return err
+		}
 		found, err := tx.readHoldings(ctx, t, mapped(keys, t.reshape), "")
 		held = mapped(found, func(h *holding) Held { return h.Held })
+		for i, h := range held {
+			if h.Row != nil {
+				held[i].Row = mapped(columns, func(column string) []byte { return h.Row[slices.Index(t.ColumnNames(), column)] })
+			}
+		}
 		return err
 	})
-	for i, h := range held {
-		if h.Row != nil {
-			held[i].Row = mapped(columns, func(column string) []byte { return h.Row[slices.Index(t.ColumnNames(), column)] })
-		}
-	}
 	return held, err
 }
 

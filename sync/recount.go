@@ -49,7 +49,7 @@ func Doubts(ctx context.Context, db pg.DB, local pg.DSN, misses bool) ([]Doubt, 
 			if err != nil && !errors.Is(err, errSetAside) {
 				return nil, err
 			}
-			doubts[i].rows = slices.AppendSeq(doubts[i].rows, maps.Keys(counts))
+			doubts[i].rows = slices.AppendSeq(doubts[i].rows, maps.Keys(counts.copies))
 		}
 	}
 	return slices.DeleteFunc(doubts, func(d Doubt) bool { return len(d.rows) == 0 }), nil
@@ -59,21 +59,25 @@ var errSetAside = errors.New("a node has set aside a transaction on it, which mu
 
 // Recount has every node keep as many of each row as the node with fewest, whose
 // deletes found the most rows. The table must be fenced. That least number stays
-// the same meanwhile, so after a crash it can be run again.
+// the same meanwhile, so after a crash it can be run again. A node that doubts the
+// whole table may lack rows for another reason, so a verify must judge its counts.
 func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, nodes map[ident.NodeID]pg.DSN) error {
-	counts := map[ident.NodeID]map[string]int{}
+	counts, unsure := map[ident.NodeID]rowCounts{}, false
 	for id, dsn := range nodes {
 		var err error
 		if counts[id], err = countRows(ctx, dsn, d.Table, d.rows); err != nil {
 			return err
 		}
+		unsure = unsure || counts[id].doubted
 	}
 	for id, dsn := range nodes {
 		keep := map[string]int{}
-		for row, own := range counts[id] {
+		for row, own := range counts[id].copies {
 			least := own
 			for _, other := range counts {
-				least = min(least, other[row])
+				if !other.doubted {
+					least = min(least, other.copies[row])
+				}
 			}
 			if least < own {
 				keep[row] = least
@@ -83,30 +87,44 @@ func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, n
 			return err
 		}
 	}
-	_, err := db.Exec(ctx, `DELETE FROM mm.doubts WHERE id = ANY ($1)`, d.ids)
+	_, err := db.Exec(ctx, `WITH due AS (INSERT INTO mm.doubts (rel) SELECT $2::text::regclass WHERE $3) DELETE FROM mm.doubts WHERE id = ANY ($1)`,
+		d.ids, d.Table.SQL(), unsure)
 	return err
 }
 
-func countRows(ctx context.Context, dsn pg.DSN, name ident.Table, rows []string) (map[string]int, error) {
+// rowCounts is how many of some rows a node has, and whether it doubts their whole table.
+type rowCounts struct {
+	copies  map[string]int
+	doubted bool
+}
+
+func countRows(ctx context.Context, dsn pg.DSN, name ident.Table, rows []string) (counts rowCounts, err error) {
 	conn, err := pg.Connect(ctx, dsn, "recount", nil)
 	if err != nil {
-		return nil, err
+		return counts, err
 	}
 	defer pg.Close(conn)
 	if setAside, err := hasSetAside(ctx, conn, name); err != nil {
-		return nil, err
+		return counts, err
 	} else if setAside {
-		return nil, errSetAside
+		return counts, errSetAside
 	}
-	table, err := catalog.Load(ctx, conn, name)
-	if err != nil {
-		return nil, err
+	since, err := doubtedSince(ctx, conn, name)
+	if counts.doubted = since != nil; err != nil {
+		return counts, err
+	}
+	if _, err := conn.Exec(ctx, takePassSQL); err != nil {
+		return counts, err
 	}
 	reader, err := apply.NewReader(ctx, conn)
 	if err != nil {
-		return nil, err
+		return counts, err
 	}
-	return reader.CountRows(ctx, table, rows)
+	err = catalog.Read(ctx, conn, name, func(table *catalog.Table) (err error) {
+		counts.copies, err = reader.CountRows(ctx, table, rows)
+		return err
+	})
+	return counts, err
 }
 
 func trimRows(ctx context.Context, dsn pg.DSN, origin journal.Origin, name ident.Table, keep map[string]int) error {

@@ -39,6 +39,8 @@ type repairer struct {
 	chosen   int
 	dryRun   bool
 	sessions map[int]*apply.Session
+	// refusal says why a table must be left as it is, if so.
+	refusal func(context.Context, comparand) (*problem.Problem, error)
 }
 
 // repairPass is one search of a table with its mending.
@@ -59,6 +61,7 @@ func Repair(ctx context.Context, comparison Comparison, from string, dryRun bool
 	}
 	return comparison.connected(ctx, func(c *comparer) (err error) {
 		r := &repairer{comparer: c, chosen: chosen, dryRun: dryRun, sessions: map[int]*apply.Session{}}
+		r.refusal = r.setAside
 		defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
 		objects, err := c.compareSchemas(ctx)
 		if err != nil {
@@ -67,7 +70,7 @@ func Repair(ctx context.Context, comparison Comparison, from string, dryRun bool
 		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) error {
 			if obstacle == nil {
 				var err error
-				if obstacle, err = r.setAside(ctx, table); err != nil {
+				if obstacle, err = r.refusal(ctx, table); err != nil {
 					return err
 				}
 			}
@@ -201,6 +204,14 @@ func (r *repairer) stillUnwritten(ctx context.Context, table comparand, rows []d
 		keys[i] = row.key
 	}
 	later, err := r.readDisputed(ctx, table, keys)
+	if err != nil {
+		return nil, err
+	}
+	// A transaction may have been set aside since the repair began.
+	refusal, err := r.refusal(ctx, table)
+	if refusal != nil {
+		return nil, refusal
+	}
 	var still []disputedRow
 	for i, row := range later {
 		if slices.EqualFunc(rows[i].held, row.held, apply.Held.Unwritten) {

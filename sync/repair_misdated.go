@@ -61,6 +61,9 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 	var obstacles []problem.Problem
 	err := comparison.connected(ctx, func(c *comparer) (err error) {
 		r := &repairer{comparer: c, chosen: min(1, len(c.Replicas)-1), sessions: map[int]*apply.Session{}}
+		r.refusal = func(ctx context.Context, table comparand) (*problem.Problem, error) {
+			return r.anySetAside(ctx, table, "the rows that it lacks could be taken for the right ones")
+		}
 		defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
 		objects, err := c.compareSchemas(ctx)
 		if err != nil {
@@ -68,7 +71,7 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 		}
 		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) (err error) {
 			if obstacle == nil {
-				obstacle, err = r.anySetAside(ctx, table, "the rows that it lacks could be taken for the right ones")
+				obstacle, err = r.refusal(ctx, table)
 			}
 			if obstacle != nil {
 				obstacles = append(obstacles, *obstacle)

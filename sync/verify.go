@@ -133,10 +133,10 @@ func (c *comparer) eachTable(ctx context.Context, objects []objectDifference, do
 	for i, table := range tables {
 		c.at = admin.ScanProgress{Table: table.name.String(), Number: i + 1, Of: len(tables)}
 		c.Progress(c.at)
-		err := c.asItIsNow(ctx, table.name, obstacleTo(table.name, objects), do)
+		err := c.asItIsNow(ctx, &tables[i], obstacleTo(table.name, objects), do)
 		for attempt := 1; attempt < tableAttempts && changedByDDL(err); attempt++ {
 			if err = c.Settle(ctx); err == nil {
-				err = c.asItIsNow(ctx, table.name, nil, do)
+				err = c.asItIsNow(ctx, &tables[i], nil, do)
 			}
 		}
 		if err != nil {
@@ -146,9 +146,14 @@ func (c *comparer) eachTable(ctx context.Context, objects []objectDifference, do
 	return tables, nil
 }
 
-// asItIsNow passes over a table that no longer replicates.
-func (c *comparer) asItIsNow(ctx context.Context, name ident.Table, obstacle *problem.Problem, do func(comparand, *problem.Problem) error) error {
-	now, err := readComparands(ctx, c.conns[0], []ident.Table{name})
+// asItIsNow follows a table to a new name, and passes over one that no longer replicates.
+func (c *comparer) asItIsNow(ctx context.Context, table *comparand, obstacle *problem.Problem, do func(comparand, *problem.Problem) error) error {
+	err := c.conns[0].QueryRow(ctx, `SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`,
+		table.oid).Scan(&table.name.Schema, &table.name.Name)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return err
+	}
+	now, err := readComparands(ctx, c.conns[0], []ident.Table{table.name})
 	if len(now) == 0 {
 		return err
 	}
@@ -171,7 +176,7 @@ func readComparands(ctx context.Context, db pg.DB, only []ident.Table) ([]compar
 	}
 	rows, _ := db.Query(ctx, verifyTablesSQL, names)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (c comparand, err error) {
-		err = row.Scan(&c.name.Schema, &c.name.Name, &c.columns, &c.key, &c.counters, &c.scaled, &c.leadType)
+		err = row.Scan(&c.oid, &c.name.Schema, &c.name.Name, &c.columns, &c.key, &c.counters, &c.scaled, &c.leadType)
 		return c, err
 	})
 }
@@ -196,13 +201,15 @@ func (c *comparer) search(ctx context.Context, table comparand, found func(conte
 	return s, s.run(ctx)
 }
 
+const takePassSQL = `SET deadlock_timeout = '10ms'; SELECT mm_private.take_pass()`
+
 // pastPlugs lets a step take the locks that a fence makes applications wait for.
 func (c *comparer) pastPlugs(ctx context.Context, step func(context.Context) error) error {
 	everywhere := func(sql string) error {
 		_, err := onAll(c, func(_ int, conn *pgx.Conn) (pgconn.CommandTag, error) { return conn.Exec(ctx, sql) })
 		return err
 	}
-	err := everywhere(`SET deadlock_timeout = '10ms'; SELECT mm_private.take_pass()`)
+	err := everywhere(takePassSQL)
 	if err == nil {
 		err = step(ctx)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/admin"
+	"pgmm/internal/catalog"
 	"pgmm/internal/pg"
 )
 
@@ -28,7 +29,7 @@ func readForeignKeys(ctx context.Context, db pg.DB, tables ...string) ([]foreign
 func (k foreignKey) admit(ctx context.Context, read snapshot) error {
 	now, err := readForeignKeys(ctx, read.tx, k.Table)
 	if err == nil && !slices.Contains(now, k) {
-		return errNoPlanner
+		return catalog.ErrNoPlanner
 	}
 	return err
 }
@@ -73,7 +74,7 @@ func (c *comparer) lastingOrphans(ctx context.Context, foreign foreignKey) (orph
 			}
 			return read.each(ctx, again, args, []any{&key}, func() error { orphans = append(orphans, key); return nil })
 		})
-		if errors.Is(err, errNoPlanner) {
+		if errors.Is(err, catalog.ErrNoPlanner) {
 			return nil, nil
 		} else if err != nil || len(orphans) == 0 || reading == steadyReadings {
 			return orphans, err

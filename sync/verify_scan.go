@@ -27,6 +27,7 @@ const (
 // the columns in name order, so neither a server's version nor a collation nor
 // the order of columns matters.
 type comparand struct {
+	oid      uint32 // on the local node
 	name     ident.Table
 	columns  []string
 	key      []string // empty in a bag

@@ -174,3 +174,42 @@ func TestAResyncDoubtsATableBeforeItCopiesStaleRows(t *testing.T) {
 	a.Exec(t, "DROP ROLE hold")
 	testpg.Must(t, result().Err())
 }
+
+func TestARepairNoticesWhatIsSetAsideMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `CREATE TABLE bag (n int); CREATE TABLE other (n int)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	const waiting = `SELECT count(*) FROM pg_locks WHERE relation = 'bag'::regclass AND NOT granted`
+	b.Session(t, "SET mm.local_ddl = on; ALTER TABLE other ADD CONSTRAINT closed CHECK (false)")
+	// The second lock holds the repair's first reading until the transaction is set aside.
+	writer, blocker := a.Connect(t), a.Connect(t)
+	testpg.Exec(t, writer, "BEGIN; LOCK bag; INSERT INTO bag VALUES (1); INSERT INTO other VALUES (1)")
+	locked := make(chan error)
+	go func() { _, err := blocker.Exec(t.Context(), "BEGIN; LOCK bag"); locked <- err }()
+	a.AwaitRows(t, waiting, "1")
+	repair := inBackground(t, a, "repair", "bag", "--from", "a", "--yes")
+	a.AwaitRows(t, waiting, "2")
+	testpg.Exec(t, writer, "COMMIT")
+	testpg.Must(t, <-locked)
+	testpg.Eventually(t, "the link to stall", func() bool { return b.LinkFrom(t, a).State == admin.LinkStalled })
+	id := fmt.Sprint(testcluster.JSON[admin.Skipped](t, b, "skip").ID)
+	testpg.Exec(t, blocker, "COMMIT")
+	wantText(t, repair().Stderr, "node b has set aside a transaction on it")
+	b.Session(t, "SET mm.local_ddl = on; ALTER TABLE other DROP CONSTRAINT closed")
+	b.Ctl(t, "skip", "retry", id)
+	c.WantRows(t, "TABLE bag", "1")
+}
+
+func TestARecountTakesNoRowsForWhatANodeHasDiscarded(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `CREATE TABLE bag (n int)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	b.Ctl(t, "skip", "discard", setAside(t, b, a, "INSERT INTO bag VALUES (1), (1), (1)"), "--yes")
+	b.Pause(t, a)
+	a.Exec(t, "DELETE FROM bag WHERE ctid = (SELECT min(ctid) FROM bag)")
+	a.Exec(t, "INSERT INTO bag VALUES (1)")
+	b.Resume(t, a)
+	c.Wait(t)
+	a.WantRows(t, "SELECT count(*) FROM bag", "3")
+	awaitStatusText(t, a, "public.bag differs")
+}

@@ -269,6 +269,24 @@ func TestRepairKeepsAColumnThatIsAddedMeanwhile(t *testing.T) {
 	c.WantRows(t, "TABLE t", "1|kept")
 }
 
+func TestVerifyFollowsATableThatIsRenamedMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: "CREATE TABLE first (id int); CREATE TABLE second (id int)"})
+	a, b := c.Nodes[0], c.Nodes[1]
+	behindTheBack(t, b, "INSERT INTO second VALUES (1)")
+	blocker := a.Connect(t)
+	testpg.Exec(t, blocker, "BEGIN; LOCK first")
+	verify := inBackground(t, a, "verify")
+	a.AwaitRows(t, "SELECT query ~ 'LOCK TABLE' FROM pg_stat_activity WHERE application_name = 'pgmm verify' AND wait_event_type = 'Lock'", "t")
+	b.Exec(t, "ALTER TABLE second RENAME TO third")
+	a.AwaitRows(t, "SELECT to_regclass('third')::text", "third")
+	testpg.Exec(t, blocker, "COMMIT")
+	if result := verify(); result.Code == 0 || !strings.Contains(result.Stdout, "public.third") {
+		t.Errorf("verify ended with %+v", result)
+	}
+	behindTheBack(t, b, "DELETE FROM third")
+}
+
 func TestRepairGoesOnWithACounterThatIsWrittenMeanwhile(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 100)"})

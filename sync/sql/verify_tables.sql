@@ -1,5 +1,5 @@
 -- The replicated tables: all, or those among the given ones. Generated columns follow from the others.
-SELECT n.nspname, c.relname,
+SELECT c.oid, n.nspname, c.relname,
        ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname)::text[],
        t.key_columns::text[], t.counters <> '{}',
        ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY (t.counters)
