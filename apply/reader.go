@@ -160,6 +160,9 @@ func (r *Reader) runAsOwner(ctx context.Context, t *catalog.Table, s statement, 
 	for i := range columns {
 		columns[i] = fmt.Sprintf("c%d text", i)
 	}
+	if t.NeedsOurPath { // a condition without variables is checked before any row is read
+		s.sql = "SELECT * FROM (" + s.sql + ") q WHERE (SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)) IS NOT NULL"
+	}
 	call := fmt.Sprintf("SELECT * FROM mm_private.%s($1, $2, %t) AS r(%s)",
 		ident.Quote(fmt.Sprint("run_as_", t.Owner)), s.results > 0, strings.Join(columns, ", "))
 	result := r.conn.PgConn().ExecParams(ctx, call, [][]byte{[]byte(s.sql), p.encoded}, []uint32{0, r.paramType},

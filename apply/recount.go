@@ -103,8 +103,7 @@ func (t *table) parseRemoval(text []byte) change.Row {
 // that is here, or one that is still on its way, which only a delete beyond the horizon can have taken.
 func (tx *Tx) doubtMisses(ctx context.Context, t *table, piles []*pile) error {
 	// A reg value's text depends on the search path, and on the object's still being there.
-	if _, err := tx.conn.Exec(ctx, `INSERT INTO mm.doubts (rel) SELECT $1::oid WHERE EXISTS (
-		SELECT FROM pg_type WHERE oid = ANY (mm_private.types_of($1::oid)) AND oid < 10000 AND typname LIKE 'reg%')`, t.OID); err != nil {
+	if _, err := tx.conn.Exec(ctx, `INSERT INTO mm.doubts (rel) SELECT $1::oid WHERE `+catalog.NamesObjectsSQL, t.OID); err != nil {
 		return err
 	}
 	var horizon time.Time

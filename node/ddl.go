@@ -20,7 +20,7 @@ const (
 	counterPatience = 30 * time.Second
 	// turnPatience is how long a join or a leave waits for DDL.
 	turnPatience = 20 * time.Second
-	// epochPatience is how long an include waits for this node to apply DDL.
+	// epochPatience is how long a table command waits for this node to apply DDL.
 	epochPatience = 5 * time.Second
 	// logPatience is how long `ddl log` waits for a node's answer.
 	logPatience = 2 * time.Second

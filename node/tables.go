@@ -124,10 +124,8 @@ func (m *member) planTableTask(ctx context.Context, state *consensus.State, acti
 	if self := m.self(state); self.State != consensus.Active {
 		return nil, &problem.Problem{What: fmt.Sprintf("node %q is %s", self.Name, self.State), Fix: "name an active node with --node"}
 	}
-	if action == consensus.IncludeTable {
-		if err := m.requireEpoch(ctx); err != nil {
-			return nil, err
-		}
+	if err := m.requireEpoch(ctx, action); err != nil {
+		return nil, err
 	}
 	tree, err := m.readTree(ctx, request.Table)
 	if err != nil {
@@ -173,8 +171,11 @@ func (m *member) planTableTask(ctx context.Context, state *consensus.State, acti
 	return task, m.requireRunning(ctx, state, consensus.Member.Applies)
 }
 
-// requireEpoch keeps a table from being judged fit to replicate by a definition that it no longer has.
-func (m *member) requireEpoch(ctx context.Context) error {
+// requireEpoch keeps a table from being found by a name that it no longer has, or judged fit to replicate by an old definition.
+func (m *member) requireEpoch(ctx context.Context, action consensus.TableAction) error {
+	if fenced, err := m.holdsFence(ctx); err != nil || !fenced && action != consensus.IncludeTable {
+		return err
+	}
 	waiting, cancel := context.WithTimeout(ctx, epochPatience)
 	defer cancel()
 	err := m.awaitEpoch(waiting, m.db)

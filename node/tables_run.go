@@ -73,16 +73,20 @@ func (m *member) takeTableStep(ctx context.Context, state *consensus.State, prog
 }
 
 // taskTables returns the task's table and its partitions, or none if it has been dropped. The node that began
-// the task may have been behind in DDL, and so may this one. An exclude waits for no more than the table,
-// since that may be what stalls the link; later partitions then follow their parent.
+// the task may have been behind in DDL, and so may this one. An exclude waits for no more than the table and
+// its name, since the table may be what stalls the link; later partitions then follow their parent.
 func (m *member) taskTables(ctx context.Context, task *consensus.TableTask, progress *tablesync.Progress) ([]ident.Table, error) {
 	for {
 		current, err := m.hasEpoch(ctx, m.db)
 		if err != nil {
 			return nil, err
 		}
+		fenced, err := m.holdsFence(ctx)
+		if err != nil {
+			return nil, err
+		}
 		tables, err := catalog.WithPartitions(ctx, m.db, task.Tables[0])
-		if err != nil || current || task.Action == consensus.ExcludeTable && len(tables) > 0 {
+		if err != nil || current || task.Action == consensus.ExcludeTable && len(tables) > 0 && !fenced {
 			return tables, err
 		}
 		progress.SetStep("waiting to apply the latest DDL")
@@ -90,6 +94,12 @@ func (m *member) taskTables(ctx context.Context, task *consensus.TableTask, prog
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// holdsFence is true of a node that has yet to apply fenced DDL, which alone can rename or move a table that replicates.
+func (m *member) holdsFence(ctx context.Context) (held bool, err error) {
+	err = m.db.QueryRow(ctx, `SELECT EXISTS (TABLE mm.held)`).Scan(&held)
+	return held, err
 }
 
 // excludeTree looks again for partitions, as DDL that arrives before the parent is excluded makes one replicate.
@@ -151,12 +161,15 @@ func (m *member) applySent(ctx context.Context, state *consensus.State) error {
 	return ctx.Err()
 }
 
-// heldUp reports whether a link is paused or stalled, or may be waiting for DDL that comes through one that is.
+// heldUp reports whether a link is paused or stalled, or may be waiting for DDL that comes through one that is, or through a relay.
 func (m *member) heldUp(state *consensus.State, peer consensus.Member, hasEpoch bool) bool {
 	stopped := func(from consensus.Member) bool {
 		w := m.worker(from.ID)
 		return from.Applies() && (w == nil || w.Status().State == apply.Stalled)
 	}
 	w := m.worker(peer.ID)
-	return w == nil || stopped(peer) || !hasEpoch && w.Status().State == apply.Waiting && slices.ContainsFunc(state.Peers(m.id), stopped)
+	if w == nil || stopped(peer) {
+		return true
+	}
+	return !hasEpoch && w.Status().State == apply.Waiting && (len(m.group.State().Relaying()) > 0 || slices.ContainsFunc(state.Peers(m.id), stopped))
 }

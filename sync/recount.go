@@ -59,8 +59,8 @@ var errSetAside = errors.New("a node has set aside a transaction on it, which mu
 
 // Recount has every node keep as many of each row as the node with fewest, whose
 // deletes found the most rows. The table must be fenced. That least number stays
-// the same meanwhile, so after a crash it can be run again. A node that doubts the
-// whole table may lack rows for another reason, so a verify must judge its counts.
+// the same meanwhile, so after a crash it can be run again. A node that has discarded
+// a transaction may lack rows for that reason, so a verify must judge its counts.
 func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, nodes map[ident.NodeID]pg.DSN) error {
 	counts, unsure := map[ident.NodeID]rowCounts{}, false
 	for id, dsn := range nodes {
@@ -68,14 +68,14 @@ func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, n
 		if counts[id], err = countRows(ctx, dsn, d.Table, d.rows); err != nil {
 			return err
 		}
-		unsure = unsure || counts[id].doubted
+		unsure = unsure || counts[id].lacking
 	}
 	for id, dsn := range nodes {
 		keep := map[string]int{}
 		for row, own := range counts[id].copies {
 			least := own
 			for _, other := range counts {
-				if !other.doubted {
+				if !other.lacking {
 					least = min(least, other.copies[row])
 				}
 			}
@@ -92,10 +92,10 @@ func (d Doubt) Recount(ctx context.Context, db pg.DB, cluster ident.ClusterID, n
 	return err
 }
 
-// rowCounts is how many of some rows a node has, and whether it doubts their whole table.
+// rowCounts is how many of some rows a node has, and whether their table may lack a transaction there.
 type rowCounts struct {
 	copies  map[string]int
-	doubted bool
+	lacking bool
 }
 
 func countRows(ctx context.Context, dsn pg.DSN, name ident.Table, rows []string) (counts rowCounts, err error) {
@@ -109,8 +109,7 @@ func countRows(ctx context.Context, dsn pg.DSN, name ident.Table, rows []string)
 	} else if setAside {
 		return counts, errSetAside
 	}
-	since, err := doubtedSince(ctx, conn, name)
-	if counts.doubted = since != nil; err != nil {
+	if counts.lacking, err = journal.MayLackDiscarded(ctx, conn, name); err != nil {
 		return counts, err
 	}
 	if _, err := conn.Exec(ctx, takePassSQL); err != nil {

@@ -60,15 +60,10 @@ func checkStamps(ctx context.Context, donor pg.DB, table ident.Table) error {
 	}
 }
 
-// doubtedSince is nil unless a node doubts a whole table.
-func doubtedSince(ctx context.Context, db pg.DB, table ident.Table) (since *time.Time, err error) {
-	err = db.QueryRow(ctx, `SELECT min(since) FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL`, table.SQL()).Scan(&since)
-	return since, err
-}
-
 // inheritDoubt has a copy doubted from when its source is, which after a discard may lack a transaction.
 func inheritDoubt(ctx context.Context, donor, local pg.DB, table ident.Table) error {
-	since, err := doubtedSince(ctx, donor, table)
+	var since *time.Time
+	err := donor.QueryRow(ctx, `SELECT min(since) FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL`, table.SQL()).Scan(&since)
 	if err == nil && since != nil {
 		_, err = local.Exec(ctx, `INSERT INTO mm.doubts (rel, since) SELECT $1::text::regclass, unnest(ARRAY[$2, clock_timestamp()])`, table.SQL(), since)
 	}

@@ -61,6 +61,18 @@ func TestTableCommandsBesideANodeThatIsBehindInDDL(t *testing.T) {
 		behind.Session(t, `SET mm.local_ddl = on; ALTER TABLE parted_1 DROP CONSTRAINT parted_1_check`)
 	})
 
+	t.Run("an exclude goes by the partitions that a table has after fenced DDL", func(t *testing.T) {
+		a.Ctl(t, "table", "include", "parted")
+		behind.Session(t, `SET mm.local_ddl = on; CREATE TABLE obstacle ()`)
+		a.Session(t, `BEGIN; ALTER TABLE parted DETACH PARTITION parted_4; CREATE TABLE obstacle (); COMMIT`)
+		wantText(t, behind.CtlFails(t, "table", "exclude", "parted"), "has yet to apply the latest DDL")
+		result := inBackground(t, a, "table", "exclude", "parted")
+		awaitStatusText(t, a, "node c: waiting to apply the latest DDL")
+		behind.Session(t, `SET mm.local_ddl = on; DROP TABLE obstacle`)
+		testpg.Must(t, result().Err())
+		c.WantRows(t, replicatedParts, "parted_4")
+	})
+
 	t.Run("an exclude waits for a table that is new", func(t *testing.T) {
 		behind.Pause(t, a)
 		a.Exec(t, `CREATE TABLE recent (id int PRIMARY KEY)`)
@@ -69,5 +81,19 @@ func TestTableCommandsBesideANodeThatIsBehindInDDL(t *testing.T) {
 		behind.Resume(t, a)
 		testpg.Must(t, result().Err())
 		c.WantRows(t, `SELECT count(*) FROM mm.excluded WHERE rel = to_regclass('recent')`, "1")
+	})
+
+	t.Run("an exclude frees a relay that another link waits for", func(t *testing.T) {
+		behind.Session(t, `SET mm.local_ddl = on; ALTER TABLE keyed ADD CHECK (id = 1)`)
+		a.Exec(t, `INSERT INTO keyed VALUES (2)`)
+		a.Exec(t, `CREATE TABLE last ()`)
+		b.AwaitRows(t, `SELECT to_regclass('last')::text`, "last")
+		a.Kill(t)
+		c.Forget(a)
+		removal := inBackground(t, b, "leave", a.Name, "--force", "--yes")
+		awaitStatusText(t, b, "cannot hand on a removed node's last changes")
+		b.Ctl(t, "table", "exclude", "keyed")
+		testpg.Must(t, removal().Err())
+		behind.WantRows(t, `TABLE last`)
 	})
 }

@@ -204,6 +204,13 @@ func TestARecountTakesNoRowsForWhatANodeHasDiscarded(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `CREATE TABLE bag (n int)`})
 	a, b := c.Nodes[0], c.Nodes[1]
+	// Another doubt about the whole table leaves its counts good. This one is too old to be verified.
+	a.Ctl(t, "verify")
+	behindTheBack(t, a, "INSERT INTO bag VALUES (7)")
+	b.Exec(t, "INSERT INTO mm.doubts (rel, since) VALUES ('bag'::regclass, '-infinity')")
+	a.Exec(t, "INSERT INTO mm.doubts (rel, row_text) VALUES ('bag'::regclass, '(7)')")
+	a.AwaitRows(t, "TABLE bag")
+
 	b.Ctl(t, "skip", "discard", setAside(t, b, a, "INSERT INTO bag VALUES (1), (1), (1)"), "--yes")
 	b.Pause(t, a)
 	a.Exec(t, "DELETE FROM bag WHERE ctid = (SELECT min(ctid) FROM bag)")

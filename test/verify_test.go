@@ -287,6 +287,20 @@ func TestVerifyFollowsATableThatIsRenamedMeanwhile(t *testing.T) {
 	behindTheBack(t, b, "DELETE FROM third")
 }
 
+func TestRepairReadsNamesOfObjectsAsVerifyDoes(t *testing.T) {
+	t.Parallel()
+	c := startWithRoleApp(t, "")
+	a, b := c.Nodes[0], c.Nodes[1]
+	a.Session(t, `CREATE TABLE bag (rel regclass); CREATE TABLE keyed (id int PRIMARY KEY, rel regclass); CREATE TABLE coded (rel regclass);
+		CREATE FUNCTION fine() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN true; END'; ALTER TABLE coded ADD CHECK (fine());
+		ALTER TABLE bag OWNER TO app; ALTER TABLE keyed OWNER TO app; ALTER TABLE coded OWNER TO app;
+		INSERT INTO bag VALUES ('bag'); INSERT INTO keyed VALUES (1, 'bag'); INSERT INTO coded VALUES ('bag')`)
+	c.Wait(t)
+	behindTheBack(t, b, "DELETE FROM bag; DELETE FROM keyed; DELETE FROM coded")
+	a.Ctl(t, "repair", "--from", "a", "--yes")
+	c.WantRows(t, "SELECT rel::text FROM bag UNION ALL SELECT rel::text FROM keyed UNION ALL SELECT rel::text FROM coded", "bag", "bag", "bag")
+}
+
 func TestRepairGoesOnWithACounterThatIsWrittenMeanwhile(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 100)"})

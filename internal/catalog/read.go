@@ -12,6 +12,9 @@ import (
 // ErrNoPlanner means that no role can be given a query on all its tables.
 var ErrNoPlanner = errors.New("the query would run one owner's code with another's rights")
 
+// NamesObjectsSQL says whether the table $1 has a type such as regclass, whose text depends on the search path.
+const NamesObjectsSQL = `EXISTS (SELECT FROM pg_type WHERE oid = ANY (mm_private.types_of($1::oid)) AND oid < 10000 AND typname LIKE 'reg%')`
+
 // Read is ReadTables for one table. Its description is Direct only if that holds until read returns.
 func Read(ctx context.Context, conn *pgx.Conn, name ident.Table, read func(*Table) error) error {
 	return ReadTables(ctx, conn, []string{name.SQL()}, "LOCK TABLE ONLY "+name.SQL(), func(tx pgx.Tx, planner uint32) error {
@@ -21,6 +24,9 @@ func Read(ctx context.Context, conn *pgx.Conn, name ident.Table, read func(*Tabl
 		}
 		if t.Direct = planner == 0; !t.Direct {
 			t.Owner = planner
+			if err := tx.QueryRow(ctx, `SELECT `+NamesObjectsSQL, t.OID).Scan(&t.NeedsOurPath); err != nil {
+				return err
+			}
 		}
 		return read(t)
 	})

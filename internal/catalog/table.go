@@ -36,6 +36,8 @@ type Table struct {
 	Replicated bool
 	// Direct means that writing to it can run no user's code.
 	Direct bool
+	// NeedsOurPath means that its values, read with the owner's rights, would else be printed under the owner's search path.
+	NeedsOurPath bool `json:"-"`
 	// Referenced means that another table has a foreign key to it.
 	Referenced bool
 	// Columns are those that can be written, in the table's order.

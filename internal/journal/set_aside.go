@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 
+	"pgmm/internal/ident"
 	"pgmm/internal/pg"
 )
 
@@ -37,4 +38,12 @@ const forgetSkippedSQL = `
 func ForgetSkipped(ctx context.Context, db pg.DB, id XID, applied bool) (found bool, err error) {
 	err = db.QueryRow(ctx, forgetSkippedSQL, uint64(id), applied).Scan(&found)
 	return found, err
+}
+
+// MayLackDiscarded reports whether a table has a doubt from a discard, here or on the node that it was copied from.
+// Those are the doubts that one statement notes with two dates.
+func MayLackDiscarded(ctx context.Context, db pg.DB, table ident.Table) (lacking bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (
+		SELECT FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL GROUP BY xmin::text, cmin::text HAVING count(*) > 1)`, table.SQL()).Scan(&lacking)
+	return lacking, err
 }
