@@ -99,15 +99,16 @@ func pileUp(t *table, steps []conflict.Step) (piles []*pile) {
 }
 
 func (tx *Tx) findMisses(ctx context.Context, t *table, piles []*pile) error {
+	literals, owners := missLiterals(t, piles)
 	var n int
 	var miss conflict.Copy
 	var at time.Time
 	rows, _ := tx.conn.Query(ctx, `
 		SELECT s.n, m.* FROM unnest($2::text[]) WITH ORDINALITY s(literal, n),
 		LATERAL (SELECT id, committed_at, node_id FROM mm.misses WHERE rel = $1 AND row_hash = sha256(convert_to(s.literal, 'UTF8')) OFFSET 0) m`,
-		t.OID, mapped(piles, func(p *pile) string { return p.literal }))
+		t.OID, literals)
 	_, err := pgx.ForEachRow(rows, []any{&n, &miss.Ref, &at, &miss.Version.Node}, func() error {
-		p := piles[n-1]
+		p := owners[n-1]
 		miss.Version.At = ident.TimestampOf(at)
 		p.Misses, p.missed = append(p.Misses, miss), append(p.missed, miss.Ref)
 		return nil

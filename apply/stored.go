@@ -111,11 +111,19 @@ func earlierIDs(t *catalog.Table, row change.Row, scratch *[]byte) (ids []journa
 	if t.KeyKind != catalog.NoKey {
 		return nil
 	}
-	for last := len(t.Columns) - 1; last >= 0 && t.Columns[last].Added; last-- {
-		*scratch = row.AppendLiteral((*scratch)[:0], slices.DeleteFunc(slices.Clone(t.Key), func(c int) bool { return c >= last }))
+	for _, key := range earlierKeys(t) {
+		*scratch = row.AppendLiteral((*scratch)[:0], key)
 		ids = append(ids, journal.IDOf(t.OID, *scratch))
 	}
 	return ids
+}
+
+// earlierKeys returns the Key that a table without a key had before each added column, the latest first.
+func earlierKeys(t *catalog.Table) (keys [][]int) {
+	for last := len(t.Columns) - 1; last >= 0 && t.Columns[last].Added; last-- {
+		keys = append(keys, slices.DeleteFunc(slices.Clone(t.Key), func(c int) bool { return c >= last }))
+	}
+	return keys
 }
 
 // Pages is a range of a table's pages. A To of 0 is the table's end.

@@ -109,10 +109,10 @@ func (tx *Tx) expireMisses(ctx context.Context, t *table) (more bool, err error)
 		DELETE FROM mm.misses WHERE id = ANY (ARRAY(SELECT id FROM mm.misses WHERE rel = $2 AND `+expiredSQL+` LIMIT $3))
 		RETURNING row_text, committed_at, node_id`, tx.self, t.OID, tidyRows)
 	tag, err := pgx.ForEachRow(rows, []any{&literal, &at, &node}, func() error {
-		if row, err := change.ParseLiteral([]byte(literal), t.Key, len(t.Columns)); err == nil {
+		if row := parseMiss(t, []byte(literal)); row != nil {
 			version := conflict.Version{At: ident.TimestampOf(at), Node: node}
 			tx.logLoss(t.Table, conflict.Loss{Kind: conflict.KeylessMiss, Winner: conflict.Side{Version: version}, Loser: conflict.Side{Version: version, Row: row}})
-			piles = append(piles, &pile{row: row, literal: literal})
+			piles = append(piles, &pile{row: row, literal: string(row.AppendLiteral(nil, t.Key))})
 		}
 		return nil
 	})
