@@ -179,3 +179,39 @@ func TestSequencesUnderDDL(t *testing.T) {
 		b.WantRows(t, `SELECT nextval('seeded_id_seq') > max(id), (SELECT max_value FROM pg_sequences WHERE sequencename = 'seeded_id_seq') FROM seeded`, "t|2147483647")
 	})
 }
+
+func TestRestartPastTheGreatestIDGivesNoIDTwice(t *testing.T) {
+	t.Parallel()
+	cluster := testcluster.Start(t, testcluster.Options{OneServer: true})
+	a, b, _ := cluster.ABC()
+	const (
+		insert  = `INSERT INTO %[1]s SELECT nextval('%[1]s_id_seq') FROM generate_series(1, %d)`
+		restart = `DO $$ BEGIN EXECUTE format('ALTER SEQUENCE %[1]s_id_seq RESTART WITH %%s', (SELECT max(id) + 1 FROM %[1]s)); END $$`
+	)
+	a.Exec(t, `CREATE TABLE owning (id serial); CREATE TABLE apart (id integer); CREATE SEQUENCE apart_id_seq; CREATE TABLE own (id serial)`)
+	for _, table := range []string{"owning", "apart"} {
+		t.Run("the author lags, "+table, func(t *testing.T) {
+			cluster.Wait(t)
+			b.Exec(t, fmt.Sprintf(insert, table, 1))
+			cluster.Wait(t)
+			a.Pause(t, b)
+			b.Exec(t, fmt.Sprintf(insert, table, 1000))
+			a.Exec(t, fmt.Sprintf(restart, table))
+			a.Resume(t, b)
+			cluster.Wait(t)
+			b.Exec(t, fmt.Sprintf(insert, table, 1))
+			b.WantRows(t, `SELECT count(DISTINCT id) FROM `+table, "1002")
+		})
+	}
+	t.Run("the author's own rows go further", func(t *testing.T) {
+		a.Exec(t, fmt.Sprintf(insert, "own", 10))
+		a.Exec(t, `ALTER SEQUENCE own_id_seq RESTART WITH 5`)
+		a.WantRows(t, `SELECT nextval('own_id_seq')`, "11")
+	})
+	t.Run("the author goes back where no row is, or in a cycle", func(t *testing.T) {
+		a.Exec(t, `DELETE FROM own WHERE id > 3; ALTER SEQUENCE own_id_seq RESTART WITH 5`)
+		a.WantRows(t, `SELECT nextval('own_id_seq')`, "5")
+		a.Exec(t, `ALTER SEQUENCE own_id_seq CYCLE RESTART WITH 2`)
+		a.WantRows(t, `SELECT nextval('own_id_seq')`, "2")
+	})
+}
