@@ -1,10 +1,11 @@
 -- It continues a WITH list that has SetAsideSQL as "suspects".
 -- $1: the peers, $2: the retention. A settled entry is one that every peer has,
--- so no relay needs it.
+-- so no relay needs it. Nothing goes while pruning is held: an include journals
+-- versions that are settled long since, and still needs them.
 bound AS MATERIALIZED (
     SELECT least(before, clock_timestamp() - $2::interval,
                  (SELECT min(committed_at) FROM mm.tombstones WHERE unswept AND cardinality($1::integer[]) > 0)) AS at
-    FROM mm.settled
+    FROM mm.settled WHERE NOT held
 ), positions AS MATERIALIZED (
     SELECT id AS peer, (SELECT max(position) FROM mm.journal WHERE peer = id) AS position FROM unnest($1::integer[]) id
 ), entries AS (
