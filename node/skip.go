@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -93,16 +94,26 @@ func (m *member) showSkipped(ctx context.Context, request admin.SkippedRequest, 
 	return err
 }
 
-func (m *member) retrySkipped(ctx context.Context, request admin.SkippedRequest) (admin.None, error) {
+func (m *member) retrySkipped(ctx context.Context, request admin.SkippedRequest) (retried admin.Retried, err error) {
+	var all bool
+	if retried.LeftOut, all, err = journal.SkippedOnExcluded(ctx, m.db, journal.XID(request.ID)); err != nil {
+		return retried, err
+	} else if all {
+		return retried, &problem.Problem{
+			What: "the transaction changes only excluded tables: " + strings.Join(retried.LeftOut, ", "),
+			Why:  "a retry would drop its changes",
+			Fix:  "retry it once `mmctl table include` has begun, or discard it",
+		}
+	}
 	origin := journal.OwnOrigin(m.cluster, m.id, "retry")
-	err := apply.RetrySkipped(ctx, m.dsn(), origin, journal.XID(request.ID))
+	err = apply.RetrySkipped(ctx, m.dsn(), origin, journal.XID(request.ID))
 	if pg.Code(err) == pg.ObjectInUse {
-		return admin.None{}, errors.New("another retry is running on this node")
+		return retried, errors.New("another retry is running on this node")
 	}
 	if err := journal.DropOrigin(ctx, m.db, origin.Name); err != nil {
 		m.log.Warn("left an origin for the next retry to drop", "origin", origin.Name, "error", err)
 	}
-	return admin.None{}, err
+	return retried, err
 }
 
 func (m *member) discardSkipped(ctx context.Context, request admin.SkippedRequest) (admin.None, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 )
 
@@ -71,6 +72,6 @@ func Planned(ctx context.Context, db pg.DB) (planned bool, err error) {
 
 // Forget removes what a finished join kept. Every stream must have passed every cut.
 func Forget(ctx context.Context, db pg.DB) error {
-	_, err := db.Exec(ctx, `DELETE FROM mm.cuts; DELETE FROM mm.sync_tables; DELETE FROM mm.sync_steps; DELETE FROM mm.sync_plan`)
+	_, err := db.Exec(ctx, `DELETE FROM mm.cuts c WHERE `+journal.SpentCutSQL+`; DELETE FROM mm.sync_tables; DELETE FROM mm.sync_steps; DELETE FROM mm.sync_plan`)
 	return err
 }

@@ -68,10 +68,20 @@ func TestWhatIsSetAsideIsNeitherLostNorDoubled(t *testing.T) {
 		c.WantRows(t, "TABLE sums ORDER BY id", "1|0", "2|10")
 	})
 
-	t.Run("by an added column, without a word", func(t *testing.T) {
+	t.Run("by an added column", func(t *testing.T) {
 		id := setAside(t, b, a, "INSERT INTO bag VALUES (4)")
 		a.Exec(t, "DELETE FROM bag WHERE n = 4")
 		a.Exec(t, "ALTER TABLE bag ADD note text")
+		c.Wait(t)
+		b.Ctl(t, "skip", "retry", id)
+		c.WantRows(t, "SELECT n FROM bag WHERE n = 4")
+	})
+
+	t.Run("by a change of type, without a word", func(t *testing.T) {
+		a.Exec(t, "ALTER TABLE bag ADD extra text")
+		id := setAside(t, b, a, "INSERT INTO bag VALUES (4)")
+		a.Exec(t, "DELETE FROM bag WHERE n = 4")
+		a.Exec(t, "ALTER TABLE bag ALTER extra TYPE varchar")
 		c.Wait(t)
 		a.Ctl(t, "verify", "bag")
 		b.Ctl(t, "skip", "retry", id)
@@ -219,4 +229,45 @@ func TestARecountTakesNoRowsForWhatANodeHasDiscarded(t *testing.T) {
 	c.Wait(t)
 	a.WantRows(t, "SELECT count(*) FROM bag", "3")
 	awaitStatusText(t, a, "public.bag differs")
+}
+
+func TestARetrySaysWhatAnExcludedTableLoses(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `CREATE TABLE bag (n int); CREATE TABLE t (id int PRIMARY KEY)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	alone, mixed := setAside(t, b, a, "INSERT INTO bag VALUES (1)"), setAside(t, b, a, "INSERT INTO bag VALUES (2); INSERT INTO t VALUES (2)")
+	a.Ctl(t, "table", "exclude", "bag")
+	wantText(t, b.CtlFails(t, "skip", "retry", alone), "changes only excluded tables: public.bag")
+	wantText(t, b.Ctl(t, "skip", "retry", mixed), "Its changes to public.bag were dropped")
+
+	a.Exec(t, "TRUNCATE bag")
+	included := inBackground(t, a, "table", "include", "bag")
+	awaitStatusText(t, a, "the donor has set aside a transaction")
+	b.Ctl(t, "skip", "retry", alone)
+	testpg.Must(t, included().Err())
+	c.WantRows(t, "TABLE bag UNION ALL TABLE t", "1", "2")
+}
+
+// The tables are copied in the order of their size, so the transaction falls between the first and the last.
+func TestARetryLeavesOutWhatAJoinHasCopied(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 1, Schema: holdFunction + `
+		CREATE TABLE early (id int); INSERT INTO early SELECT generate_series(1, 5000);
+		CREATE TABLE middle (id int CHECK (held())); INSERT INTO middle SELECT generate_series(1, 1000);
+		CREATE TABLE late (id int)`})
+	a, joiner := c.Nodes[0], c.AddNode(t, testcluster.NodeOptions{Args: []string{"--max-sync-workers=1"}})
+	joiner.Exec(t, "CREATE ROLE hold")
+	result := inBackground(t, joiner, "join", a.Address)
+	awaitSyncState(t, joiner, "public.middle", "DATASYNC")
+	a.Exec(t, "INSERT INTO early VALUES (0); INSERT INTO late VALUES (0)")
+	joiner.Session(t, "SET mm.local_ddl = on; ALTER TABLE early ADD CONSTRAINT closed CHECK (false) NOT VALID")
+	joiner.Exec(t, "DROP ROLE hold")
+	awaitStatusText(t, joiner, `violates check constraint "closed"`)
+	id := fmt.Sprint(testcluster.JSON[admin.Skipped](t, joiner, "skip").ID)
+	testpg.Must(t, result().Err())
+	joiner.AwaitRows(t, "TABLE mm.sync_plan")
+	joiner.Session(t, "SET mm.local_ddl = on; ALTER TABLE early DROP CONSTRAINT closed")
+	joiner.Ctl(t, "skip", "retry", id)
+	c.WantRows(t, "SELECT id FROM early WHERE id = 0 UNION ALL TABLE late", "0", "0")
+	joiner.AwaitRows(t, "TABLE mm.cuts")
 }

@@ -84,10 +84,19 @@ func (a *app) showSkipped(ctx context.Context, request admin.SkippedRequest) err
 }
 
 func (a *app) retrySkipped(ctx context.Context, request admin.SkippedRequest) error {
-	if _, err := call(ctx, a, unbounded, admin.RetrySkip, request); err != nil {
+	retried, err := call(ctx, a, unbounded, admin.RetrySkip, request)
+	if err != nil {
 		return err
 	}
-	a.show(request, func(p *terminal.Printer) { p.Linef("Applied transaction %d.", request.ID) })
+	a.show(struct {
+		admin.SkippedRequest
+		admin.Retried
+	}{request, retried}, func(p *terminal.Printer) {
+		p.Linef("Applied transaction %d.", request.ID)
+		for _, table := range retried.LeftOut {
+			p.Linef("Its changes to %s were dropped, as that table is excluded.", table)
+		}
+	})
 	return nil
 }
 

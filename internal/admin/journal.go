@@ -4,12 +4,12 @@ import "time"
 
 // Calls on the called node's own event log, and on the transactions that it has set aside.
 const (
-	Journal     Stream[JournalFilter, Change]  = "journal"
-	Skip        Endpoint[SkipRequest, Skipped] = "skip"
-	ListSkipped Endpoint[None, []Skipped]      = "skip/list"
-	ShowSkipped Stream[SkippedRequest, Change] = "skip/show"
-	RetrySkip   Endpoint[SkippedRequest, None] = "skip/retry"
-	DiscardSkip Endpoint[SkippedRequest, None] = "skip/discard"
+	Journal     Stream[JournalFilter, Change]     = "journal"
+	Skip        Endpoint[SkipRequest, Skipped]    = "skip"
+	ListSkipped Endpoint[None, []Skipped]         = "skip/list"
+	ShowSkipped Stream[SkippedRequest, Change]    = "skip/show"
+	RetrySkip   Endpoint[SkippedRequest, Retried] = "skip/retry"
+	DiscardSkip Endpoint[SkippedRequest, None]    = "skip/discard"
 )
 
 // JournalFilter selects changes, which come newest first. A zero field selects all.
@@ -54,4 +54,10 @@ type Skipped struct {
 // SkippedRequest names a transaction that was set aside.
 type SkippedRequest struct {
 	ID uint64 `json:"id"`
+}
+
+// Retried is the outcome of a retry.
+type Retried struct {
+	// LeftOut are the excluded tables whose changes were dropped.
+	LeftOut []string `json:"left_out,omitempty"`
 }

@@ -29,9 +29,13 @@ func PruneRest(ctx context.Context, db pg.DB) (time.Duration, error) {
 	return time.Duration(bytes / scannedPerSecond * float64(time.Second)), err
 }
 
+// SpentCutSQL holds for a cut c, once passed, unless the retry of a transaction may yet need it.
+const SpentCutSQL = `c.node_id NOT IN (SELECT peer FROM mm.skipped)`
+
 // PruneCuts removes the cuts that the streams of peers have passed.
 func PruneCuts(ctx context.Context, db pg.DB, peers []ident.NodeID) error {
 	_, err := db.Exec(ctx, `
-		DELETE FROM mm.cuts c WHERE node_id = ANY ($1::integer[]) AND lsn <= (SELECT max(position) FROM mm.journal WHERE peer = c.node_id)`, peers)
+		DELETE FROM mm.cuts c WHERE node_id = ANY ($1::integer[]) AND lsn <= (SELECT max(position) FROM mm.journal WHERE peer = c.node_id)
+		AND `+SpentCutSQL, peers)
 	return err
 }

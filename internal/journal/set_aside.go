@@ -47,3 +47,11 @@ func MayLackDiscarded(ctx context.Context, db pg.DB, table ident.Table) (lacking
 		SELECT FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL GROUP BY xmin::text, cmin::text HAVING count(*) > 1)`, table.SQL()).Scan(&lacking)
 	return lacking, err
 }
+
+// SkippedOnExcluded returns the excluded tables that a transaction which is set aside changes, and whether it changes no other.
+func SkippedOnExcluded(ctx context.Context, db pg.DB, id XID) (tables []string, all bool, err error) {
+	err = db.QueryRow(ctx, `
+		SELECT array_agg(DISTINCT rel::text) FILTER (WHERE rel IS NOT NULL), coalesce(bool_and(rel IS NOT NULL), false)
+		FROM mm.skipped CROSS JOIN unnest(tables) name LEFT JOIN mm.excluded ON rel = to_regclass(name) WHERE xid = $1`, uint64(id)).Scan(&tables, &all)
+	return tables, all, err
+}
