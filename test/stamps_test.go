@@ -35,11 +35,11 @@ func TestRowsFromBeforeXIDWraparoundLoseToChanges(t *testing.T) {
 	a := c.AddDatabase(t, testcluster.NodeOptions{})
 	a.Exec(t, `
 		CREATE TABLE t (z int, id int, v text, PRIMARY KEY (z, id)); CREATE TABLE emptied (id int PRIMARY KEY);
-		CREATE TABLE bag (v text); CREATE TABLE emptied_bag (v text)`)
+		CREATE TABLE bag (v text); CREATE TABLE emptied_bag (v text); CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v text)`)
 	commitUpTo(t, a, rowsXID)
 	a.Exec(t, `
 		INSERT INTO t SELECT 0, id, 'old' FROM generate_series(1, 5) id; INSERT INTO emptied VALUES (1);
-		INSERT INTO bag VALUES ('updated'), ('deleted'); INSERT INTO emptied_bag VALUES ('old')`)
+		INSERT INTO bag VALUES ('updated'), ('deleted'); INSERT INTO emptied_bag VALUES ('old'); INSERT INTO deferred VALUES (1)`)
 	freezeAll(t, a)
 	testpg.Must(t, a.Server.Stop())
 	early := fmt.Sprint(earlyXID)
@@ -55,7 +55,8 @@ func TestRowsFromBeforeXIDWraparoundLoseToChanges(t *testing.T) {
 	a.Pause(t)
 	b.Exec(t, `
 		UPDATE t SET v = 'from b' WHERE id IN (1, 3, 4); DELETE FROM t WHERE id = 2; TRUNCATE emptied, emptied_bag;
-		UPDATE bag SET v = 'from b' WHERE v = 'updated'; DELETE FROM bag WHERE v = 'deleted'`)
+		UPDATE bag SET v = 'from b' WHERE v = 'updated'; DELETE FROM bag WHERE v = 'deleted'; UPDATE deferred SET v = 'from b'`)
+	a.Exec(t, `DELETE FROM deferred`)
 	third.AwaitRows(t, `SELECT v FROM t WHERE id = 3`, "from b")
 	third.Exec(t, `UPDATE t SET v = 'from b, then c' WHERE id = 3`)
 	// These look just like the old rows will, and are to win.
@@ -72,6 +73,7 @@ func TestRowsFromBeforeXIDWraparoundLoseToChanges(t *testing.T) {
 		node.AwaitRows(t, rows, "1 from b", "3 from b, then c", "4 old", "5 old", "bag from b", "emptied 2", "emptied_bag later")
 	}
 	c.Converge(t)
+	c.WantRows(t, `TABLE deferred`)
 	a.WantRows(t, `TABLE mm.misdated`)
 }
 

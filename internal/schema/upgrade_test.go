@@ -184,6 +184,19 @@ func TestARevisionMendsATriggerThatCouldNotNameItsKey(t *testing.T) {
 	testpg.WantRows(t, conn, `SELECT key FROM mm.tombstones WHERE rel = 'public.odd'::regclass`, "(7)")
 }
 
+func TestARevisionReachesTheTriggersOfADeferrableKey(t *testing.T) {
+	t.Parallel()
+	for _, stages := range [][]stage{{firstRelease}, stage{}.later(files, Format)[:6]} {
+		conn := released(t, testpg.Database(t), stages...)
+		testpg.Exec(t, conn, `SET mm.local_ddl = on; CREATE TABLE public.late (id int PRIMARY KEY DEFERRABLE); INSERT INTO public.late VALUES (1)`)
+		testpg.Exec(t, conn, `SELECT mm.adopt('public.late')`)
+		testpg.Must(t, Upgrade(t.Context(), conn))
+		testpg.WantRows(t, conn, `SELECT prosrc ~ 'is_running' FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = 'public.late'::regclass AND tgname = 'mm_change'`, "t")
+		testpg.Exec(t, conn, `BEGIN; INSERT INTO public.late VALUES (2); SAVEPOINT s; INSERT INTO public.late VALUES (3); RELEASE s; DELETE FROM public.late; COMMIT`)
+		testpg.WantRows(t, conn, `SELECT key FROM mm.tombstones WHERE rel = 'public.late'::regclass`, "(1)")
+	}
+}
+
 func TestARevisionKeepsANodeClosed(t *testing.T) {
 	t.Parallel()
 	conn := released(t, testpg.Database(t), firstRelease)
