@@ -72,7 +72,7 @@ func (s *Service) Fenced(ctx context.Context, purpose string, tables []ident.Tab
 	return do(ctx)
 }
 
-// grantFence fences tables for the transaction that has the turn.
+// grantFence fences tables for the transaction that has the turn. If it names none, the links are only drained.
 func (s *Service) grantFence(ctx context.Context, q question, needed bool, flags uint32) error {
 	if turn := s.Group.State().DDL.Turn; turn == nil || turn.Node != s.Self || turn.Xid != q.xid {
 		return errors.New("this transaction does not have the DDL turn")
@@ -80,8 +80,13 @@ func (s *Service) grantFence(ctx context.Context, q question, needed bool, flags
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() { cancel(s.watchAuthor(ctx, q)) }()
-	order := admin.FenceOrder{Needed: needed, Readers: flags&holdsReaders != 0, AuthorXid: q.xid, AuthorPID: q.pid}
-	err := s.raise(ctx, q.items[itemTable], order, flags&hasFence == 0)
+	var err error
+	if rels := q.items[itemTable]; len(rels) == 0 {
+		err = s.cluster(s.Group.State()).Drain(ctx)
+	} else {
+		order := admin.FenceOrder{Needed: needed, Readers: flags&holdsReaders != 0, AuthorXid: q.xid, AuthorPID: q.pid}
+		err = s.raise(ctx, rels, order, flags&hasFence == 0)
+	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

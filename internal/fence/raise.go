@@ -84,6 +84,12 @@ func (c Cluster) Raise(ctx context.Context, order admin.FenceOrder) error {
 	return c.passAll(ctx, consequences, order.Needed, true)
 }
 
+// Drain returns once every node has applied all that was committed before the call. It holds no writer.
+func (c Cluster) Drain(ctx context.Context) error {
+	_, err := c.catchUp(ctx, admin.FenceOrder{Needed: true})
+	return err
+}
+
 // catchUp returns the tables' leads. It is why writers are not held while a node is away or a backlog is applied.
 func (c Cluster) catchUp(ctx context.Context, order admin.FenceOrder) ([]ident.Table, error) {
 	for attempt := 1; ; attempt++ {
