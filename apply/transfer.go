@@ -24,6 +24,8 @@ type Versioned struct {
 	Row     change.Row
 	Deleted bool
 	Version conflict.Version
+	// written is set by RowsAsWritten, and exact if the version is its author's.
+	written, exact bool
 }
 
 // Rows passes on a table's rows in some pages, with the columns of t. Settled
@@ -41,7 +43,9 @@ func (r *Reader) Rows(ctx context.Context, t *catalog.Table, pages Pages, each f
 // RowsAsWritten is Rows for a table that did not replicate, of which nothing is settled.
 func (r *Reader) RowsAsWritten(ctx context.Context, t *catalog.Table, each func([]Versioned) error) error {
 	return r.scan(ctx, t, Pages{}, t.All, 0, func(rows []*stored) error {
-		return each(mapped(rows, func(s *stored) Versioned { return Versioned{Row: s.row, Version: s.version} }))
+		return each(mapped(rows, func(s *stored) Versioned {
+			return Versioned{Row: s.row, Version: s.version, written: true, exact: s.certainty() == Exact}
+		}))
 	})
 }
 
@@ -185,12 +189,38 @@ func (tx *Tx) Merge(ctx context.Context, name ident.Table, columns []string, row
 	if err := t.expect(&change.Relation{Table: name, Columns: columns}, false); err != nil {
 		return inTable(name, err)
 	}
+	if rows[0].written {
+		if rows, err = tx.weighWritten(ctx, t, rows); err != nil {
+			return inTable(name, err)
+		}
+	}
 	return inTable(name, tx.writeKeyed(ctx, t, mapped(rows, func(v Versioned) conflict.Step {
 		if v.Deleted {
 			return conflict.Step{Version: v.Version, Source: conflict.Buried, Old: t.reshape(v.Row)}
 		}
 		return conflict.Step{Version: v.Version, Source: conflict.Copied, New: t.reshape(v.Row)}
 	})))
+}
+
+// weighWritten returns the rows that are to be merged. Versions may not tell which of two writes to an
+// excluded table was the last: a rewrite makes them equal, and pruning leaves only an upper bound. The
+// loser is then logged, and of equal versions the local row stays.
+func (tx *Tx) weighWritten(ctx context.Context, t *table, rows []Versioned) (merged []Versioned, err error) {
+	holdings, err := tx.readHoldings(ctx, t, mapped(rows, func(v Versioned) change.Row { return t.reshape(v.Row) }), lockForWrite)
+	for i, h := range holdings {
+		local, theirs := conflict.Side{Version: h.Version, Row: h.Row}, conflict.Side{Version: rows[i].Version, Row: t.reshape(rows[i].Row)}
+		loss, sure := conflict.Loss{Kind: conflict.Resync, Winner: local, Loser: theirs}, h.Certainty == Exact && h.Version != theirs.Version
+		if h.Copies == 0 || h.Version.Less(theirs.Version) {
+			merged = append(merged, rows[i])
+			loss.Winner, loss.Loser, sure = theirs, local, rows[i].exact
+		} else {
+			loss.Loser.Version.Node = tx.origin.Node // else several peers' rows of one version would be one entry
+		}
+		if h.Copies > 0 && !sure && !local.Row.Equal(theirs.Row) {
+			tx.logLoss(t.Table, loss)
+		}
+	}
+	return merged, err
 }
 
 // RemoveBefore deletes the rows in some pages whose version is less than the

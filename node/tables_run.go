@@ -21,6 +21,11 @@ func (m *member) followTableTask(ctx context.Context, state *consensus.State) er
 	if err := tablesync.HoldPruning(ctx, m.db, gathering); err != nil {
 		return err
 	}
+	if task == nil || task.Action != consensus.IncludeTable {
+		if err := journal.EndIncludeDoubts(ctx, m.db); err != nil {
+			return err
+		}
+	}
 	if !slices.ContainsFunc(state.Owing(), func(owing consensus.Member) bool { return owing.ID == m.id }) {
 		return nil
 	}
@@ -58,11 +63,17 @@ func (m *member) takeTableStep(ctx context.Context, state *consensus.State, prog
 	case consensus.Unpublish:
 		return tablesync.Unpublish(ctx, m.db, tables)
 	case consensus.Disown:
-		if err := m.applySent(ctx, state); err != nil {
+		if err := m.applySent(ctx, state, true); err != nil {
 			return err
 		}
 		return m.excludeTree(ctx, task.Tables[0])
 	case consensus.Adopt:
+		// A change from before the exclusion must be dropped: the table may have had any DDL since, and Gather brings its row.
+		progress.SetStep("applying what the peers have sent")
+		if err := m.applySent(ctx, state, false); err != nil {
+			return err
+		}
+		progress.SetStep("waiting for a lock on " + task.Tables[0].String())
 		return tablesync.Include(ctx, m.db, tables)
 	case consensus.Gather:
 		return m.copyFrom(ctx, state, state.Peers(m.id), progress, func(s *tablesync.Source) error { return s.Gather(ctx, tables, fence) })
@@ -133,9 +144,9 @@ func (m *member) copyFrom(ctx context.Context, state *consensus.State, donors []
 	return nil
 }
 
-// applySent waits for what the peers have sent so far, but not on a link that
-// does not run: the table that is being excluded may be what stalls it.
-func (m *member) applySent(ctx context.Context, state *consensus.State) error {
+// applySent waits for what the peers have sent so far. For an exclude it does not on
+// a link that is held up, as the table may be what stalls it.
+func (m *member) applySent(ctx context.Context, state *consensus.State, excluding bool) error {
 	for _, peer := range state.Peers(m.id) {
 		if !peer.Applies() {
 			continue
@@ -153,7 +164,7 @@ func (m *member) applySent(ctx context.Context, state *consensus.State) error {
 			if err != nil {
 				return err
 			}
-			if positions[peer.ID] >= barrier || m.heldUp(state, peer, current) || !sleep(ctx, slowestPoll) {
+			if positions[peer.ID] >= barrier || excluding && m.heldUp(state, peer, current) || !sleep(ctx, slowestPoll) {
 				break
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"pgmm/internal/admin"
 	"pgmm/internal/catalog"
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/problem"
 	tablesync "pgmm/sync"
 )
@@ -158,7 +159,7 @@ func (m *member) dueTables(ctx context.Context, attempted time.Time) ([]ident.Ta
 	rows, _ := m.db.Query(ctx, `
 		SELECT n.nspname, c.relname FROM mm.tables t JOIN pg_class c ON c.oid = t.rel JOIN pg_namespace n ON n.oid = c.relnamespace
 		LEFT JOIN mm.verified v USING (rel), coalesce(v.checked_at, '-infinity') checked
-		WHERE $1 AND checked < now() - $2::interval OR t.rel IN (SELECT d.rel FROM mm.doubts d WHERE d.rel = t.rel AND d.row_text IS NULL AND d.since > checked)`,
+		WHERE $1 AND checked < now() - $2::interval OR t.rel IN (SELECT d.rel FROM mm.doubts d WHERE d.rel = t.rel AND d.row_text IS NULL AND d.since > greatest(checked, `+journal.IncludeDoubtSQL+`))`,
 		first && interval > 0 && time.Since(attempted) > interval/10, interval)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table])
 }

@@ -104,9 +104,12 @@ func (s *Source) eachTable(ctx context.Context, names []ident.Table, do func(*wo
 }
 
 func (w *worker) awaitSettled(ctx context.Context) error {
+	// The donor's clock has passed every row that an include has gathered there, and no stream brings those.
 	var began, settled time.Time
-	if err := w.local.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&began); err != nil {
-		return err
+	for _, db := range []pg.DB{w.local, w.donor} {
+		if err := db.QueryRow(ctx, `SELECT greatest(clock_timestamp(), $1)`, began).Scan(&began); err != nil {
+			return err
+		}
 	}
 	if err := HoldPruning(ctx, w.local, false); err != nil {
 		return err

@@ -63,7 +63,8 @@ func checkStamps(ctx context.Context, donor pg.DB, table ident.Table) error {
 // inheritDoubt has a copy doubted from when its source is, which after a discard may lack a transaction.
 func inheritDoubt(ctx context.Context, donor, local pg.DB, table ident.Table) error {
 	var since *time.Time
-	err := donor.QueryRow(ctx, `SELECT min(since) FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL`, table.SQL()).Scan(&since)
+	err := donor.QueryRow(ctx, `SELECT min(since) FROM mm.doubts WHERE rel = to_regclass($1) AND row_text IS NULL AND since > `+journal.IncludeDoubtSQL,
+		table.SQL()).Scan(&since)
 	if err == nil && since != nil {
 		_, err = local.Exec(ctx, `INSERT INTO mm.doubts (rel, since) SELECT $1::text::regclass, unnest(ARRAY[$2, clock_timestamp()])`, table.SQL(), since)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 	"pgmm/internal/schema"
 )
@@ -27,9 +28,15 @@ func Exclude(ctx context.Context, db pg.DB, tables []ident.Table) error {
 	return alter(ctx, db, tables, `SELECT mm_private.exclude($1::text::regclass)`)
 }
 
-// Include makes tables replicate from now on. It does not make their rows equal.
+// Include makes tables replicate from now on. It does not make their rows equal,
+// and so doubts those tables whose rows can evict each other.
 func Include(ctx context.Context, db pg.DB, tables []ident.Table) error {
-	return alter(ctx, db, tables, `SELECT mm.adopt($1::text::regclass)`)
+	return alter(ctx, db, tables, `
+		WITH doubted AS (
+			INSERT INTO mm.doubts (rel, since) SELECT indrelid, `+journal.IncludeDoubtSQL+` FROM pg_index
+			WHERE indrelid = $1::text::regclass AND indrelid NOT IN (SELECT rel FROM mm.tables) AND pg_relation_filenode(indrelid) IS NOT NULL
+			GROUP BY indrelid HAVING sum(indisunique::integer + indisexclusion::integer) > 1)
+		SELECT mm.adopt($1::text::regclass)`)
 }
 
 // lockOrderSQL lists a table after its excluded or unlogged ancestors, whose guards may change with it.

@@ -43,3 +43,22 @@ func TestOneClockSecondsAhead(t *testing.T) {
 	c.WantRows(t, "SELECT * FROM t ORDER BY id", first, "2|after fast", "4|fast")
 	c.WaitHealthy(t)
 }
+
+// The open transaction keeps the settled time below the write, and the slow node's clock is lower still.
+func TestAnIncludeReachesANodeWithASlowClock(t *testing.T) {
+	t.Parallel()
+	ahead, err := localpg.SkewedClock(t.Context(), 8*time.Second, os.Stderr)
+	testpg.Must(t, err)
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, Schema: "CREATE TABLE t (id int PRIMARY KEY)", Each: []testcluster.NodeOptions{{}, {Postgres: ahead}}})
+	slow, fast := c.Nodes[0], c.Nodes[1]
+	fast.Ctl(t, "table", "exclude", "t")
+	open := fast.Connect(t)
+	testpg.Exec(t, open, "BEGIN; SELECT pg_current_xact_id()")
+	fast.Exec(t, "INSERT INTO t VALUES (1)")
+	written := fast.Rows(t, "SELECT now()::text")[0]
+	result := inBackground(t, fast, "table", "include", "t")
+	slow.AwaitRows(t, "SELECT now() > '"+written+"'::timestamptz + interval '5 s'", "t")
+	testpg.Exec(t, open, "COMMIT")
+	testpg.Must(t, result().Err())
+	c.WantRows(t, "TABLE t", "1")
+}

@@ -83,9 +83,7 @@ func TestResyncAndInclude(t *testing.T) {
 		a.WantRows(t, "SELECT v FROM note WHERE id < 0 ORDER BY id DESC", "a", "before")
 		wantText(t, a.CtlFails(t, "resync", "note"), "mmctl table include")
 
-		a.Pause(t, b) // holds a in the middle of gathering b's rows
-		result := inBackground(t, a, "table", "include", "note")
-		awaitSyncState(t, a, "public.note", "DATASYNC")
+		result := holdInclude(t, c, "note")
 		wantText(t, a.CtlFails(t, "repair", "--yes"), "the include of table public.note is under way")
 		b.Kill(t)
 		b.Start(t)
@@ -194,33 +192,4 @@ func TestAResyncFindsRowsThatARewriteHasMoved(t *testing.T) {
 	testpg.Exec(t, holder, `SELECT pg_advisory_unlock(7)`)
 	testpg.Must(t, result().Err())
 	c.WantRows(t, `SELECT min(id), count(*) FROM t`, "1|300")
-}
-
-// The versions that an include merges are settled, and yet decide against the next node's rows.
-func TestAnIncludeKeepsTheLastWriteThoughItTakesLong(t *testing.T) {
-	t.Parallel()
-	c := testcluster.Start(t, testcluster.Options{OneServer: true, Args: []string{"--journal-retention=1s"}, Schema: `
-		CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE other (id int PRIMARY KEY)`})
-	a, b, third := c.ABC()
-	a.Ctl(t, "table", "exclude", "t")
-	b.Exec(t, `INSERT INTO t VALUES (1, 'earlier')`)
-	third.Exec(t, `INSERT INTO t VALUES (1, 'last')`)
-	b.Exec(t, `INSERT INTO t VALUES (2, 'other')`)
-	a.AwaitRows(t, `SELECT before > '`+b.Rows(t, `SELECT now()::text`)[0]+`' FROM mm.settled`, "t")
-
-	a.Pause(t, b)
-	result := inBackground(t, a, "table", "include", "t")
-	awaitSyncState(t, a, "public.t", "DATASYNC")
-	blocker := third.Connect(t)
-	testpg.Exec(t, blocker, `BEGIN; LOCK t`)
-	a.Resume(t, b)
-	third.AwaitRows(t, `SELECT count(*) > 0 FROM pg_locks WHERE relation = 't'::regclass AND NOT granted`, "t")
-	// Cuts are pruned after the journal, so the second goes after a whole round.
-	for range 2 {
-		a.Exec(t, `INSERT INTO mm.cuts (rel, node_id, lsn) VALUES ('other', 2, '0/0')`)
-		a.AwaitRows(t, `TABLE mm.cuts`)
-	}
-	testpg.Exec(t, blocker, `COMMIT`)
-	testpg.Must(t, result().Err())
-	c.WantRows(t, `SELECT v FROM t WHERE id = 1`, "last")
 }

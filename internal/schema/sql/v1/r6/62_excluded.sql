@@ -23,6 +23,11 @@ ALTER FUNCTION mm_private.guess_fence RENAME TO guess_tables_fence;
 -- Drains before the statement's locks can hold up a worker, and before SET UNLOGGED has the table forgotten.
 CREATE FUNCTION mm_private.guess_fence(frame mm_private.frames, rest bytea, alone boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    -- They would be forgotten, and the table lose increments once it is logged again.
+    IF frame.outline ~ '^alter table .* set unlogged( |$)' THEN
+        PERFORM mm_private.refuse(format('table %s has counters', rel), NULL, 'Run mmctl table counter --remove first.')
+        FROM mm.tables WHERE rel = frame.named[1] AND counters <> '{}';
+    END IF;
     IF frame.tag = 'DROP TABLE' OR frame.outline ~ '^alter table .* (rename to|set schema|set unlogged)( |$)' THEN
         PERFORM mm_private.drain() WHERE mm_private.lately_excluded()
             && CASE frame.tag WHEN 'DROP TABLE' THEN mm_private.with_descendants(frame.named) ELSE frame.named END;
