@@ -41,6 +41,22 @@ func TestDDLOnAnExcludedTableWaitsForItsLastChanges(t *testing.T) {
 	}
 	c.WantRows(t, `TABLE made_again.cache`)
 
+	t.Run("a partition that never replicated needs no link", func(t *testing.T) {
+		a.Exec(t, `CREATE TABLE log (n int) PARTITION BY LIST (n)`)
+		a.Ctl(t, "table", "exclude", "log")
+		a.Pause(t, b)
+		a.Exec(t, `CREATE TABLE log_1 PARTITION OF log FOR VALUES IN (1)`)
+		a.Exec(t, `DROP TABLE log_1`)
+		a.Resume(t, b)
+	})
+
+	t.Run("counters are not forgotten by way of an unlogged table", func(t *testing.T) {
+		a.Exec(t, `CREATE TABLE sums (id int PRIMARY KEY, n int NOT NULL)`)
+		a.Ctl(t, "table", "counter", "sums", "n")
+		_, err := a.Connect(t).Exec(t.Context(), `ALTER TABLE sums SET UNLOGGED`)
+		ddlWantError(t, err, "0A000", "has counters")
+	})
+
 	t.Run("long after the exclude it is additive", func(t *testing.T) {
 		a.Pause(t, b)
 		a.Exec(t, `UPDATE mm.settled SET before = now() + '2 min'`)

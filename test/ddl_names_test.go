@@ -79,6 +79,14 @@ func TestDDLThatMovesANameWaitsForTheBatchesThatUseIt(t *testing.T) {
 		c.Wait(t)
 	})
 
+	t.Run("a rename elsewhere in the query holds up nothing", func(t *testing.T) {
+		author := a.Connect(t)
+		defer pg.Close(author)
+		testpg.Exec(t, author, `BEGIN; /* schema: rename nothing */ ALTER SCHEMA kit OWNER TO CURRENT_USER`)
+		b.WantRows(t, `TABLE mm.held`)
+		testpg.Exec(t, author, `COMMIT`)
+	})
+
 	t.Run("a schema passes its name on, as local DDL", func(t *testing.T) {
 		a.Exec(t, `CREATE SCHEMA units; CREATE DOMAIN units.amount AS numeric; CREATE TABLE sums (id int PRIMARY KEY, v units.amount)`)
 		a.Exec(t, `INSERT INTO sums VALUES (1, 1.25)`)

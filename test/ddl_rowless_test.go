@@ -70,7 +70,7 @@ func TestDDLOnAForeignParentIsJudgedByItsChild(t *testing.T) {
 	c.WantRows(t, `SELECT k FROM kid`, "1")
 }
 
-func TestANarrowScopeSharesWhatReshapesATable(t *testing.T) {
+func TestInANarrowScopeEachNodeReshapesItsViewsAndForeignTables(t *testing.T) {
 	t.Parallel()
 	c := testcluster.New(t)
 	a := c.AddNode(t, testcluster.NodeOptions{})
@@ -81,9 +81,10 @@ func TestANarrowScopeSharesWhatReshapesATable(t *testing.T) {
 		n.Exec(t, foreignServer+`CREATE FOREIGN TABLE p (id int) SERVER s; CREATE VIEW shape AS SELECT 1 AS x`)
 	}
 	a.Exec(t, `CREATE TABLE kid (v shape, PRIMARY KEY (id)) INHERITS (p)`)
-	ddlRunBlock(t, c, a, "local", "the same columns", `CREATE OR REPLACE VIEW shape AS SELECT 2 AS x; ALTER FOREIGN TABLE p OPTIONS (x 'y')`)
-	ddlRunBlock(t, c, a, "fenced", "a wider view", `CREATE OR REPLACE VIEW shape AS SELECT 1 AS x, 2 AS y`)
-	ddlRunBlock(t, c, a, "additive", "a wider parent", `ALTER FOREIGN TABLE p ADD n int`)
+	for _, n := range c.Nodes {
+		ddlRunBlock(t, c, n, "local", "a wider view", `CREATE OR REPLACE VIEW shape AS SELECT 1 AS x, 2 AS y`)
+		ddlRunBlock(t, c, n, "local", "a wider parent", `ALTER FOREIGN TABLE p ADD n int`)
+	}
 	a.Exec(t, `INSERT INTO kid VALUES (1, '(1,2)', 3)`)
 	c.Wait(t)
 	c.WantRows(t, `TABLE kid`, "1|(1,2)|3")

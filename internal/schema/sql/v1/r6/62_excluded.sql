@@ -1,9 +1,13 @@
 -- An exclude does not wait for a link that is paused or stalled. The changes in it are dropped only
 -- while their table is found, by its name, in mm.excluded. So DDL that would end that drains the links.
 
+-- NULL for a partition that has never replicated, and for a table that an earlier revision excluded.
+ALTER TABLE mm.excluded ADD excluded_at timestamptz;
+ALTER TABLE mm.excluded ALTER excluded_at SET DEFAULT clock_timestamp();
+
 -- The excluded tables to which a change may still be on its way. The margin is for a peer's fast clock.
 CREATE FUNCTION mm_private.lately_excluded() RETURNS oid[] LANGUAGE sql STABLE
-RETURN ARRAY(SELECT rel::oid FROM mm.excluded e, mm.settled WHERE pg_xact_commit_timestamp(e.xmin) > before - interval '1 min');
+RETURN ARRAY(SELECT rel::oid FROM mm.excluded, mm.settled WHERE excluded_at > before - interval '1 min');
 
 -- A fence on no table: every node applies what is in flight, and no writer waits. Once in a turn is enough.
 CREATE FUNCTION mm_private.drain() RETURNS void LANGUAGE plpgsql
@@ -50,6 +54,8 @@ BEGIN
             WHERE c.oid IS NULL OR renames AND least(age(c.xmin), age(n.xmin)) <= 0);
     END IF;
     PERFORM mm_private.check_and_send(frame, made);
+    -- For names_changed, which runs next and could else only search the whole query.
+    PERFORM set_config('mm.keeps_names', CASE WHEN frame.outline !~ ' (rename|set schema) ' THEN frame.tag ELSE '' END, true);
 END $$;
 
 REVOKE ALL ON FUNCTION mm_private.lately_excluded, mm_private.drain, mm_private.guess_fence, mm_private.replicate FROM PUBLIC;

@@ -9,11 +9,11 @@ BEGIN
     RETURN (SELECT mm_private.dependent_tables(array_agg('pg_type'::regclass::oid), array_agg(reltype)) FROM pg_class WHERE oid = ANY (rels));
 END $$;
 
--- Those of the relations whose columns, constraints or names the statement has changed.
-CREATE FUNCTION mm_private.reshaped(frame mm_private.frames, kinds "char"[]) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
+-- The views and foreign tables whose columns, constraints or names the statement has changed.
+CREATE FUNCTION mm_private.reshaped(frame mm_private.frames) RETURNS oid[] LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN ARRAY(SELECT oid FROM jsonb_each(frame.before) JOIN pg_class ON oid = key::oid
-                 WHERE CASE WHEN relkind = ANY (kinds) THEN (
+                 WHERE CASE WHEN relkind IN ('v', 'm', 'f') THEN (
                      SELECT fenced OR added <> '{}' FROM mm_private.effect_on(oid, ARRAY(SELECT jsonb_array_elements_text(value)))) END);
 END $$;
 
@@ -50,6 +50,7 @@ BEGIN
         frame.before := frame.before || (
             SELECT coalesce(jsonb_object_agg(oid, mm_private.facts(oid)), '{}') FROM pg_class
             WHERE oid = ANY (ARRAY(SELECT unnest(mm_private.with_descendants(frame.named[1:1])))) AND relkind IN ('r', 'p', 'v', 'm', 'f')
+              AND (relkind NOT IN ('v', 'm') OR mm_private.row_type_users(ARRAY[oid]) <> '{}')
               -- A child that was made on this node alone is not the peers' concern.
               AND (mm_private.replicated(ARRAY[oid]) <> '{}' OR NOT mm_private.should_replicate(oid)));
         IF frame.tag = 'ALTER FOREIGN TABLE' AND mm_private.replicated(mm_private.with_descendants(frame.named[1:1])) <> '{}' THEN
@@ -59,32 +60,21 @@ BEGIN
     RETURN frame;
 END $$;
 
-ALTER FUNCTION mm_private.outside_scope RENAME TO kind_outside_scope;
-
--- What changes a replicated table is shared in every scope.
-CREATE FUNCTION mm_private.outside_scope(frame mm_private.frames) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF mm_private.kind_outside_scope(frame) IS NOT TRUE THEN
-        RETURN false;
-    END IF;
-    RETURN (SELECT mm_private.replicated(rels) || mm_private.row_type_users(rels) = '{}' FROM mm_private.reshaped(frame, '{r,p,v,m,f}') rels);
-END $$;
-
 ALTER FUNCTION mm_private.tables_to_fence RENAME TO usual_tables_to_fence;
 
 CREATE FUNCTION mm_private.tables_to_fence(frame mm_private.frames, made mm_private.object[], effects mm_private.effect[], created oid[])
 RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-    -- Those that are new, or whose names could not be read.
+    -- Those that are new or unused, or whose names could not be read.
     unwatched oid[] := ARRAY(SELECT id FROM unnest(made) WHERE mm_private.may_reshape(frame.outline)
                              AND type ~ '^(view|foreign table)' AND NOT frame.before ? id::text);
 BEGIN
     PERFORM mm_private.refuse_to_replicate(format('this %s', frame.tag), 'The name of its table could not be read.', 'Write the name without Unicode escapes.')
     WHERE unwatched <> '{}' AND mm_private.replicated(mm_private.with_descendants(unwatched)) <> '{}';
     RETURN mm_private.usual_tables_to_fence(frame, made, effects, created) || mm_private.row_type_users(
-        unwatched || mm_private.reshaped(frame, '{v,m,f}')
+        unwatched || mm_private.reshaped(frame)
         || ARRAY(SELECT id FROM jsonb_to_recordset(frame.dropped) d(id oid, type text) WHERE type LIKE '% column'));
 END $$;
 
 REVOKE ALL ON FUNCTION mm_private.may_reshape, mm_private.row_type_users, mm_private.reshaped, mm_private.tables_beyond,
-    mm_private.locked_tables, mm_private.open_frame, mm_private.outside_scope, mm_private.tables_to_fence FROM PUBLIC;
+    mm_private.locked_tables, mm_private.open_frame, mm_private.tables_to_fence FROM PUBLIC;

@@ -29,12 +29,14 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lc_messages = 'C' AS 
 DECLARE
     context text;
     reached oid[];
+    keeps   boolean := current_setting('mm.keeps_names', true) IS NOT DISTINCT FROM TG_TAG;
 BEGIN
+    PERFORM set_config('mm.keeps_names', '', true);
     GET DIAGNOSTICS context = PG_CONTEXT;
     -- Local DDL and a peer's have no outline, so any text that may hold the statement is searched.
     IF TG_TAG NOT IN ('CREATE CAST', 'CREATE VIEW', 'ALTER FOREIGN TABLE')
-    AND concat(current_query(), ';', context)
-        !~* format('\m%s\M[^;]*\m(rename|set\M[^;]*\mschema)\M|\nSQL function', split_part(TG_TAG, ' ', 2)) THEN
+    AND (keeps OR concat(current_query(), ';', context)
+        !~* format('\m%s\M[^;]*\m(rename|set\M[^;]*\mschema)\M|\nSQL function', split_part(TG_TAG, ' ', 2))) THEN
         RETURN;
     END IF;
     reached := ARRAY(SELECT DISTINCT unnest(mm_private.tables_naming(classid, objid)) FROM pg_event_trigger_ddl_commands());

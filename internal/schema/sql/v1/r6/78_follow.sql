@@ -50,7 +50,7 @@ BEGIN
         IF NOT mm_private.should_replicate(target) THEN
             CONTINUE;
         ELSIF mm_private.replicated(ARRAY[target::oid]) = '{}' AND EXISTS (SELECT FROM pg_partition_ancestors(target) JOIN mm.excluded ON rel = relid) THEN
-            INSERT INTO mm.excluded VALUES (target);
+            INSERT INTO mm.excluded VALUES (target, NULL);
         ELSE
             PERFORM mm.adopt(target);
         END IF;
