@@ -87,7 +87,7 @@ func TestTableCommandsBesideANodeThatIsBehindInDDL(t *testing.T) {
 		behind.Session(t, `SET mm.local_ddl = on; ALTER TABLE keyed ADD CHECK (id = 1)`)
 		a.Exec(t, `INSERT INTO keyed VALUES (2)`)
 		a.Exec(t, `CREATE TABLE last ()`)
-		b.AwaitRows(t, `SELECT to_regclass('last')::text`, "last")
+		b.Session(t, `BEGIN; COMMENT ON TABLE keyed IS 'a has given up the turn'; ROLLBACK`)
 		a.Kill(t)
 		c.Forget(a)
 		removal := inBackground(t, b, "leave", a.Name, "--force", "--yes")
