@@ -209,14 +209,16 @@ func (tx *Tx) weighWritten(ctx context.Context, t *table, rows []Versioned) (mer
 	holdings, err := tx.readHoldings(ctx, t, mapped(rows, func(v Versioned) change.Row { return t.reshape(v.Row) }), lockForWrite)
 	for i, h := range holdings {
 		local, theirs := conflict.Side{Version: h.Version, Row: h.Row}, conflict.Side{Version: rows[i].Version, Row: t.reshape(rows[i].Row)}
-		loss, sure := conflict.Loss{Kind: conflict.Resync, Winner: local, Loser: theirs}, h.Certainty == Exact && h.Version != theirs.Version
+		loss, sure := conflict.Loss{Kind: conflict.Resync, Winner: local, Loser: theirs}, h.Certainty == Exact
 		if h.Copies == 0 || h.Version.Less(theirs.Version) {
+			if loss.Winner, loss.Loser, sure = theirs, local, rows[i].exact; !sure {
+				rows[i].Version.Node = 0 // so that it is still known for an upper bound
+			}
 			merged = append(merged, rows[i])
-			loss.Winner, loss.Loser, sure = theirs, local, rows[i].exact
 		} else {
 			loss.Loser.Version.Node = tx.origin.Node // else several peers' rows of one version would be one entry
 		}
-		if h.Copies > 0 && !sure && !local.Row.Equal(theirs.Row) {
+		if h.Copies > 0 && (!sure || h.Version.At == theirs.Version.At) && !local.Row.Equal(theirs.Row) {
 			tx.logLoss(t.Table, loss)
 		}
 	}

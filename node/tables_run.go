@@ -68,15 +68,12 @@ func (m *member) takeTableStep(ctx context.Context, state *consensus.State, prog
 		}
 		return m.excludeTree(ctx, task.Tables[0])
 	case consensus.Adopt:
-		// A change from before the exclusion must be dropped: the table may have had any DDL since, and Gather brings its row.
-		progress.SetStep("applying what the peers have sent")
-		if err := m.applySent(ctx, state, false); err != nil {
+		return m.adopt(ctx, state, tables, progress)
+	case consensus.Gather:
+		if err := m.copyFrom(ctx, state, state.Peers(m.id), progress, func(s *tablesync.Source) error { return s.Gather(ctx, tables, fence) }); err != nil {
 			return err
 		}
-		progress.SetStep("waiting for a lock on " + task.Tables[0].String())
-		return tablesync.Include(ctx, m.db, tables)
-	case consensus.Gather:
-		return m.copyFrom(ctx, state, state.Peers(m.id), progress, func(s *tablesync.Source) error { return s.Gather(ctx, tables, fence) })
+		return journal.ForgetIncludeDoubts(ctx, m.db)
 	case consensus.Spread, consensus.Resync:
 	}
 	donor, _ := state.Member(task.Donor)
@@ -111,6 +108,25 @@ func (m *member) taskTables(ctx context.Context, task *consensus.TableTask, prog
 func (m *member) holdsFence(ctx context.Context) (held bool, err error) {
 	err = m.db.QueryRow(ctx, `SELECT EXISTS (TABLE mm.held)`).Scan(&held)
 	return held, err
+}
+
+// adopt first has the changes from before an exclusion dropped: the table may have had any DDL since,
+// and Gather brings their rows. Changes to a table that is merely local stall a link until it is adopted.
+func (m *member) adopt(ctx context.Context, state *consensus.State, tables []ident.Table, progress *tablesync.Progress) error {
+	excluded, err := catalog.Excluded(ctx, m.db)
+	if err != nil {
+		return err
+	}
+	local := slices.DeleteFunc(slices.Clone(tables), func(t ident.Table) bool { return slices.Contains(excluded, t) })
+	if err := tablesync.Include(ctx, m.db, local); err != nil || len(local) == len(tables) {
+		return err
+	}
+	progress.SetStep("applying what the peers have sent")
+	if err := m.applySent(ctx, state, false); err != nil {
+		return err
+	}
+	progress.SetStep("waiting for a lock on " + tables[0].String())
+	return tablesync.Include(ctx, m.db, tables)
 }
 
 // excludeTree looks again for partitions, as DDL that arrives before the parent is excluded makes one replicate.

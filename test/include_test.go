@@ -45,7 +45,12 @@ func TestAnIncludeLosesNoWriteUnseen(t *testing.T) {
 		result := holdInclude(t, c, "users")
 		a.Exec(t, `INSERT INTO users VALUES (2, 'x')`)
 		b.AwaitRows(t, `TABLE users`, "2|x")
+		open := third.Connect(t)
+		testpg.Exec(t, open, `BEGIN; SELECT pg_current_xact_id()`) // holds the copies, which wait until a time is settled
 		a.Resume(t, b)
+		awaitStatusText(t, a, "node b: waiting until every node has applied")
+		a.WantRows(t, `TABLE mm.doubts`)
+		testpg.Exec(t, open, `COMMIT`)
 		testpg.Must(t, result().Err())
 		c.Wait(t)
 		c.WantRows(t, `TABLE users ORDER BY id`, "1|y", "2|x")
@@ -66,21 +71,44 @@ func TestAnIncludeLosesNoWriteUnseen(t *testing.T) {
 			"b|1|2", "c|1|3", "b|2|0", "c|2|0")
 	})
 
-	t.Run("to a row whose exact version is pruned", func(t *testing.T) {
-		a.Pause(t)
-		third.Exec(t, `INSERT INTO batched VALUES (1, 'earlier')`)
-		b.AwaitRows(t, `TABLE batched`, "1|earlier")
-		b.Exec(t, `UPDATE batched SET v = 'last'`)
-		third.Exec(t, `INSERT INTO other VALUES (1)`)
-		a.Resume(t, third)
-		a.AwaitRows(t, `TABLE other`, "1")
-		a.Ctl(t, "table", "exclude", "batched")
-		a.Resume(t)
-		a.AwaitRows(t, `SELECT 1 FROM mm.journal, batched b WHERE journal.xid::xid = b.xmin`)
-		a.Ctl(t, "table", "include", "batched")
-		c.Wait(t)
-		// It wins if c's two transactions came in two batches.
-		c.WantRows(t, `SELECT DISTINCT v FROM (SELECT v FROM batched UNION SELECT loser_row ->> 'v' FROM mm.conflicts) kept WHERE v = 'last'`, "last")
+	for _, asked := range []*testcluster.Node{a, third} {
+		t.Run("to a row whose exact version is pruned, on "+asked.Name, func(t *testing.T) {
+			last := "last before " + asked.Name
+			a.Exec(t, `TRUNCATE batched, other`)
+			c.Wait(t)
+			a.Pause(t)
+			third.Exec(t, `INSERT INTO batched VALUES (1, 'earlier')`)
+			b.AwaitRows(t, `TABLE batched`, "1|earlier")
+			third.Pause(t, b)
+			b.Exec(t, `UPDATE batched SET v = $1`, last)
+			third.Exec(t, `INSERT INTO other VALUES (1)`)
+			a.Resume(t, third)
+			a.AwaitRows(t, `TABLE other`, "1")
+			a.Ctl(t, "table", "exclude", "batched")
+			a.Resume(t)
+			third.Resume(t, b)
+			a.AwaitRows(t, `SELECT 1 FROM mm.journal, batched b WHERE journal.xid::xid = b.xmin`)
+			asked.Ctl(t, "table", "include", "batched")
+			c.Wait(t)
+			// It wins if c's two transactions came in two batches.
+			c.WantRows(t, `SELECT v FROM (SELECT v FROM batched UNION SELECT loser_row ->> 'v' FROM mm.conflicts) kept WHERE v = '`+last+`'`, last)
+		})
+	}
+
+	t.Run("nor waits for a link that stalls until the table is adopted", func(t *testing.T) {
+		for _, n := range c.Nodes {
+			n.Session(t, `SET mm.local_ddl = on; CREATE TABLE local (id int PRIMARY KEY)`)
+		}
+		blocker := b.Connect(t)
+		testpg.Exec(t, blocker, `BEGIN; LOCK local IN ACCESS SHARE MODE`)
+		result := inBackground(t, a, "table", "include", "local")
+		a.AwaitRows(t, `SELECT count(*) FROM mm.tables WHERE rel = 'local'::regclass`, "1")
+		a.Exec(t, `INSERT INTO local VALUES (1)`)
+		b.Kill(t) // it takes the step again, behind that row
+		testpg.Exec(t, blocker, `COMMIT`)
+		b.Start(t)
+		testpg.Must(t, result().Err())
+		c.WantRows(t, `TABLE local`, "1")
 	})
 
 	t.Run("nor doubles one that was on its way since before the exclusion", func(t *testing.T) {

@@ -204,9 +204,18 @@ func (t *Table) ColumnNames() []string {
 
 // Replicated lists the leaf tables that replicate, by name.
 func Replicated(ctx context.Context, db pg.DB) ([]ident.Table, error) {
+	return listedIn(ctx, db, "mm.tables")
+}
+
+// Excluded lists the excluded tables, by name.
+func Excluded(ctx context.Context, db pg.DB) ([]ident.Table, error) {
+	return listedIn(ctx, db, "mm.excluded")
+}
+
+func listedIn(ctx context.Context, db pg.DB, list string) ([]ident.Table, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT n.nspname, c.relname
-		FROM mm.tables t JOIN pg_class c ON c.oid = t.rel JOIN pg_namespace n ON n.oid = c.relnamespace
+		FROM `+list+` t JOIN pg_class c ON c.oid = t.rel JOIN pg_namespace n ON n.oid = c.relnamespace
 		ORDER BY 1, 2`)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[ident.Table])
 }

@@ -18,3 +18,9 @@ func EndIncludeDoubts(ctx context.Context, db pg.DB) error {
 	_, err := db.Exec(ctx, `UPDATE mm.doubts SET since = clock_timestamp() WHERE since = `+IncludeDoubtSQL)
 	return err
 }
+
+// ForgetIncludeDoubts is for the node that has gathered all rows. Its evictions must reach those that copy from it.
+func ForgetIncludeDoubts(ctx context.Context, db pg.DB) error {
+	_, err := db.Exec(ctx, `DELETE FROM mm.doubts WHERE since = `+IncludeDoubtSQL)
+	return err
+}
