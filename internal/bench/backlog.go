@@ -59,6 +59,9 @@ func (b backlog) catchUp(ctx context.Context, t trial) (figures, error) {
 				return nil, err
 			}
 		}
+		if err := r.everywhere(ctx, readWALFiles); err != nil {
+			return nil, err
+		}
 		release, err := touchMemory()
 		defer release()
 		if err != nil {

@@ -21,6 +21,10 @@ const ticksPerSecond = 100
 // profilerStart is how long a profiler gets to start, as it has no way to say that it has.
 const profilerStart = time.Second
 
+// readWALFiles brings a server's WAL files into the kernel's cache. Writing to one that has left it
+// takes memory in larger pieces than touchMemory frees.
+const readWALFiles = `SELECT count(pg_read_binary_file('pg_wal/' || name, 0, size, true)) FROM pg_ls_waldir()`
+
 // touchMemory writes to more memory than most runs need, and frees it. A VM may
 // get its pages from the host only on first use, at seconds for each gigabyte,
 // which would fall on whichever system happened to need new ones.
