@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"pgmm/conflict"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
@@ -26,24 +28,32 @@ func TestAThoroughAttemptSettlesClashesWithinItsBatch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dsn := testpg.DatabaseOn(t, testpg.Server(t))
-			app := testpg.Connect(t, dsn)
-			testpg.Exec(t, app, `CREATE TABLE t (id int PRIMARY KEY, a int, b int, `+c.constraint+`)`)
-			conn, err := pg.Connect(t.Context(), dsn, "test", nil)
-			testpg.Must(t, err)
-			defer pg.Close(conn)
-			cluster := ident.ClusterID(strings.ToLower(rand.Text()[:16]))
-			testpg.Must(t, schema.Install(t.Context(), conn, schema.Identity{Cluster: cluster, Node: 1}))
-			testpg.Must(t, schema.AdoptAll(t.Context(), conn))
-			session, err := OpenSession(t.Context(), dsn, journal.OwnOrigin(cluster, 1, "test"))
-			testpg.Must(t, err)
-			defer session.Close()
-
-			a := &applier{session: session, author: 2, source: conflict.Streamed, effort: effort{care: thorough}}
-			_, err = a.attempt(t.Context(), insertsOf(c.rows))
+			app, open := loneNode(t, `CREATE TABLE t (id int PRIMARY KEY, a int, b int, `+c.constraint+`)`)
+			a := &applier{session: open("test"), author: 2, source: conflict.Streamed, effort: effort{care: thorough}}
+			_, err := a.attempt(t.Context(), insertsOf(c.rows))
 			testpg.Must(t, err)
 			testpg.WantRows(t, app, `SELECT id FROM t ORDER BY id`, "2", "3", "4")
 		})
+	}
+}
+
+// loneNode is a node without peers. open connects under a new origin.
+func loneNode(t *testing.T, tables string) (app *pgx.Conn, open func(purpose string) *Session) {
+	t.Helper()
+	dsn := testpg.DatabaseOn(t, testpg.Server(t))
+	app = testpg.Connect(t, dsn)
+	testpg.Exec(t, app, tables)
+	conn, err := pg.Connect(t.Context(), dsn, "test", nil)
+	testpg.Must(t, err)
+	defer pg.Close(conn)
+	cluster := ident.ClusterID(strings.ToLower(rand.Text()[:16]))
+	testpg.Must(t, schema.Install(t.Context(), conn, schema.Identity{Cluster: cluster, Node: 1}))
+	testpg.Must(t, schema.AdoptAll(t.Context(), conn))
+	return app, func(purpose string) *Session {
+		session, err := OpenSession(t.Context(), dsn, journal.OwnOrigin(cluster, 1, purpose))
+		testpg.Must(t, err)
+		t.Cleanup(session.Close)
+		return session
 	}
 }
 

@@ -46,7 +46,7 @@ type Reader struct {
 	own journal.XID
 }
 
-// view is what turns stamps into versions. It is read once in a transaction.
+// view is what turns stamps into versions. It is read once in a transaction, and again after more tables are opened.
 type view struct {
 	remap   conflict.Remap
 	settled conflict.Version

@@ -5,7 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"pgmm/conflict"
 	"pgmm/internal/catalog"
+	"pgmm/internal/change"
+	"pgmm/internal/ident"
 	"pgmm/internal/schema"
 	"pgmm/internal/testpg"
 )
@@ -38,4 +41,25 @@ func TestPreparedStatementsStayWithinTheirBudget(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALargeTransactionKnowsAnOriginThatIsMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	app, open := loneNode(t, `CREATE TABLE t (id int PRIMARY KEY, a int, b int); CREATE TABLE decided (id numeric PRIMARY KEY)`)
+	txns := insertsOf("1,1,1 1,2,2")
+	earlier, later := txns[0], txns[1]
+	decided := &change.Relation{Table: ident.Table{Schema: "public", Name: "decided"}, Columns: []string{"id"}}
+	firstPart := &change.Txn{
+		CommittedAt: earlier.CommittedAt, Commit: earlier.Commit,
+		Changes: []change.Change{{Op: change.Insert, Relation: decided, New: change.Row{[]byte("1")}}},
+	}
+	earlier.Part = 1
+
+	large := &applier{session: open("large"), author: 2, source: conflict.Streamed, effort: effort{care: cautious}}
+	defer large.abandon(t.Context())
+	testpg.Must(t, large.apply(t.Context(), []*change.Txn{firstPart}))
+	retry := &applier{session: open("retry"), author: 3, source: conflict.Retried}
+	testpg.Must(t, retry.apply(t.Context(), []*change.Txn{later}))
+	testpg.Must(t, large.apply(t.Context(), []*change.Txn{earlier}))
+	testpg.WantRows(t, app, `TABLE t`, "1|2|2")
 }

@@ -132,6 +132,7 @@ func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
 	if err != nil {
 		return inTable(tables[0].name, err)
 	}
+	tx.view = nil // until now these tables could be written under an origin that it lacks
 	var stale []ident.Table
 	var fingerprints []string
 	for i, o := range tables {
