@@ -100,7 +100,10 @@ func (tx *Tx) decide(ctx context.Context, t *table, keys []*keyed) (inserts []*k
 	if err := tx.bury(ctx, t, buried); err != nil {
 		return nil, err
 	}
-	if err := tx.update(ctx, t, updates); err != nil || !seekClashes {
+	if err := tx.update(ctx, t, updates); err != nil {
+		return nil, err
+	}
+	if err := tx.doubtSkipped(ctx, t, updates); err != nil || !seekClashes {
 		return inserts, err
 	}
 	return tx.evictClashes(ctx, t, inserts)

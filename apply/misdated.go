@@ -9,9 +9,13 @@ package apply
 // Under a deferrable key, a row that takes the place of its equal gets a version
 // that no peer hears of (see conflict.Net). So where a change loses to a row of this
 // node's own, that row is noted too, with this node as the author.
+//
+// A trigger may skip an update that changes no value. The row then keeps its old
+// version, and is noted with the update's author.
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"pgmm/conflict"
@@ -45,6 +49,37 @@ func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
 			doubted[tx.self] = append(doubted[tx.self], k.found.row)
 		}
 	}
+	return tx.noteByAuthor(ctx, t, doubted)
+}
+
+// doubtSkipped notes the updated keys whose row lacks only its new version. Deleting and
+// inserting it would give it that, but a local writer who waits for the row would then miss it.
+func (tx *Tx) doubtSkipped(ctx context.Context, t *table, updated []*keyed) error {
+	if t.Direct {
+		return nil
+	}
+	redundant := slices.DeleteFunc(slices.Clone(updated), func(k *keyed) bool {
+		author := k.outcome.Version.Node
+		return author == 0 || author == tx.self || !slices.EqualFunc(k.found.row, k.outcome.Row, change.SameValue)
+	})
+	if len(redundant) == 0 {
+		return nil
+	}
+	p, doubted := tx.newParams(len(redundant)), map[ident.NodeID][]change.Row{}
+	place := p.column(func(i int) []byte { return redundant[i].found.place })
+	sql := fmt.Sprintf("SELECT s.i::pg_catalog.text FROM ONLY %s t, %s WHERE t.ctid = %s::pg_catalog.tid", t.Name.SQL(), p.source(), place)
+	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
+		i, err := rowNumber(values[0], p)
+		author := redundant[i].outcome.Version.Node
+		doubted[author] = append(doubted[author], redundant[i].found.row)
+		return err
+	}); err != nil {
+		return err
+	}
+	return tx.noteByAuthor(ctx, t, doubted)
+}
+
+func (tx *Tx) noteByAuthor(ctx context.Context, t *table, doubted map[ident.NodeID][]change.Row) error {
 	for author, rows := range doubted {
 		if err := tx.noteMisdated(ctx, t, rows, author); err != nil {
 			return err

@@ -7,6 +7,7 @@ package sync
 //   - A row that may have won by a wrapped xid (see apply/misdated.go) is compared
 //     with that of the loser's author. Had it really been written, the author would
 //     have it by now; if they differ, the author is right whatever the versions say.
+//     So is the author of an update that a trigger skipped.
 //   - A row of the node's own, whose version its peers may not have heard of, is
 //     copied to those that differ, unless one has a greater version.
 //   - Where stamps were lost, any row may have lost to a lesser change. Every table

@@ -181,3 +181,26 @@ func TestARowThatTookThePlaceOfItsEqualWinsEverywhere(t *testing.T) {
 		node.AwaitRows(t, `TABLE mm.misdated`)
 	}
 }
+
+func TestAnUpdateThatATriggerSkipsAsRedundantWinsEverywhere(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, OneServer: true, Schema: `
+		CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 3), 'x';
+		CREATE TRIGGER quiet BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+		ALTER TABLE t ENABLE ALWAYS TRIGGER quiet`})
+	a, b, third := c.ABC()
+	for _, node := range c.Nodes {
+		node.Pause(t)
+	}
+	third.Exec(t, `UPDATE t SET v = 'earlier' WHERE id < 3`)
+	b.Exec(t, `UPDATE t SET v = 'for a moment'; UPDATE t SET v = 'x'; INSERT INTO t VALUES (4, 'new')`)
+	third.Exec(t, `UPDATE t SET v = 'last' WHERE id = 2`)
+	a.Resume(t, b)
+	a.AwaitRows(t, `SELECT v FROM t WHERE id = 4`, "new")
+	for _, node := range c.Nodes {
+		node.Resume(t)
+	}
+	c.Converge(t)
+	c.WantRows(t, `SELECT v FROM t ORDER BY id`, "x", "last", "x", "new")
+	c.WantRows(t, `TABLE mm.misdated`)
+}
