@@ -28,3 +28,38 @@ BEGIN
     END IF;
     PERFORM mm_private.place_sequence(r, upcoming);
 END $$;
+
+-- Reads each partition by itself, as a policy on their parent could hide rows from its owner.
+CREATE OR REPLACE FUNCTION mm_private.past_used(r mm.sequence_ranges) RETURNS numeric LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
+DECLARE
+    step  numeric := (SELECT abs(seqincrement::numeric) FROM pg_sequence WHERE seqrelid = r.seq);
+    ends  numeric[] := ARRAY[r.direction * coalesce(lower(r.own), r.first), r.direction * least(upper(r.own) - 1, r.last)];
+    c     record;
+    query text;
+    used  numeric;
+    past  numeric;
+BEGIN
+    FOR c IN SELECT DISTINCT oid::regclass AS rel, s.name, relkind, relowner
+             FROM mm_private.sequence_columns(r.seq) s LEFT JOIN pg_partition_tree(s.rel) ON true
+             JOIN pg_class ON oid = coalesce(relid, s.rel) AND relkind <> 'p' LOOP
+        query := format('SELECT %s(%I)::numeric FROM ONLY %s WHERE %2$I BETWEEN SYMMETRIC %4$L::bigint AND %5$L::bigint',
+                        CASE r.direction WHEN 1 THEN 'max' ELSE 'min' END, c.name, c.rel, ends[1]::bigint, ends[2]::bigint);
+        -- Planning a query can run the functions in a table's indexes.
+        IF c.relkind = 'f' OR mm_private.runs_user_code(c.rel) THEN
+            query := format('SELECT * FROM %s(%L, NULL, true) t(used numeric)', mm_private.runner(c.relowner), query);
+        END IF;
+        -- The rollback undoes what such a function leaves behind.
+        BEGIN
+            EXECUTE query INTO used;
+            RAISE SQLSTATE 'MM001';
+        EXCEPTION WHEN SQLSTATE 'MM001' THEN
+            PERFORM mm_private.drop_new_statements();
+        WHEN OTHERS OR query_canceled OR assert_failure THEN
+            PERFORM mm_private.drop_new_statements();
+            RAISE;
+        END;
+        past := greatest(past, r.direction * used + step);
+    END LOOP;
+    RETURN past + mod(mod(r.grid - past, step) + step, step);
+END $$;
