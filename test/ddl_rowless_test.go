@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"pgmm/internal/pg"
 	"pgmm/internal/testcluster"
 )
 
@@ -62,6 +63,13 @@ func TestDDLOnAForeignParentIsJudgedByItsChild(t *testing.T) {
 	a.Resume(t, b)
 	c.Converge(t)
 
+	for sql, held := range map[string]string{
+		`ALTER FOREIGN TABLE p OPTIONS (ADD x 'y', ADD z ')')`: "{}",
+		`ALTER FOREIGN TABLE p OWNER TO CURRENT_USER`:          "{}",
+		`ALTER FOREIGN TABLE p DROP v, OWNER TO CURRENT_USER`:  "{kid}",
+	} {
+		a.WantRows(t, `SELECT mm_private.locked_tables(outline, '{public}')::regclass[]::text FROM mm_private.statements(`+pg.Literal(sql)+`)`, held)
+	}
 	ddlRunBlock(t, c, a, "refused", "Unicode escapes", `ALTER FOREIGN TABLE U&"p" RENAME v TO w`)
 	ddlRunBlock(t, c, a, "fenced", "the key's name", `ALTER FOREIGN TABLE p RENAME id TO k`)
 	ddlRunBlock(t, c, b, "fenced", "a volatile default", `ALTER FOREIGN TABLE p ADD r float DEFAULT random()`)

@@ -22,7 +22,7 @@ CREATE FUNCTION mm_private.tables_beyond(outline text, schemas name[]) RETURNS o
 DECLARE
     rels oid[];
 BEGIN
-    IF mm_private.may_reshape(outline) THEN
+    IF mm_private.may_reshape(outline) AND outline !~ '^alter [^(,]* (owner to \S+|(options|set|reset) \([^()]*\))$' THEN
         rels := mm_private.with_descendants((mm_private.named_relations(outline, schemas))[1:1]);
         rels := mm_private.with_descendants(ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (rels) AND relkind IN ('v', 'm', 'f')));
     END IF;

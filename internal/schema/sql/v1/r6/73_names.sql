@@ -24,8 +24,11 @@ BEGIN
                   WHERE class = 'pg_operator'::regclass) o);
 END $$;
 
+-- The deadlock_timeout outlasts a worker's wait for the author, so that the worker gives way.
+ALTER FUNCTION mm_private.types_changed SET deadlock_timeout = '3s';
+
 CREATE FUNCTION mm_private.names_changed() RETURNS event_trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lc_messages = 'C' AS $$
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lc_messages = 'C' SET deadlock_timeout = '3s' AS $$
 DECLARE
     context text;
     reached oid[];
