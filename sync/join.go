@@ -102,6 +102,14 @@ func (j *Join) awaitDonor(ctx context.Context, local *pgx.Conn) error {
 			return err
 		}
 	}
+	// Workers flush their commits late, and a crash must not take those back before the copy.
+	var applied ident.LSN
+	if err := donor.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()::text`).Scan(&applied); err != nil {
+		return err
+	}
+	if err := flush(ctx, donor, applied); err != nil {
+		return err
+	}
 	// A commit is in the WAL a moment before snapshots see it. One from before
 	// the start of the donor's slot could otherwise be in neither copy nor stream.
 	j.Progress.SetStep(fmt.Sprintf("waiting for open transactions on %s to end", j.Names[j.Link.From]))
