@@ -135,6 +135,15 @@ func TestRowUnderATombstoneIsSwept(t *testing.T) {
 	testpg.WantRows(t, r.nodes[1].app, `SELECT id FROM plain`, "2")
 }
 
+// A copy files all tombstones of a hashed key where every lookup reads them.
+func TestATombstoneOfAnEarlierKeyIsPassedOver(t *testing.T) {
+	r := newRig(t, 2, `CREATE TABLE t (id numeric PRIMARY KEY)`)
+	r.exec(0, `INSERT INTO t VALUES (1), (2)`)
+	r.exec(1, `INSERT INTO mm.tombstones SELECT 't'::regclass, 0, unnest('{"(1,2)","(2.0)"}'::text[]), now(), 2`)
+	r.deliver(0, 1)
+	testpg.WantRows(t, r.nodes[1].app, `TABLE t`, "1")
+}
+
 func TestInsertUnderADeferrableKeySeesTheDeleteThatItWaitedFor(t *testing.T) {
 	r := newRig(t, 2, shapes)
 	r.exec(0, `INSERT INTO deferred VALUES (1, 1, 'earliest')`)

@@ -167,11 +167,10 @@ func (tx *Tx) matchLoosely(ctx context.Context, t *table, keys []*keyed, tombsto
 	rows := mapped(keys, (*keyed).key)
 	var versions []conflict.Version
 	for literal, version := range tombstones {
-		row, err := change.ParseLiteral([]byte(literal), t.Key, len(t.Columns))
-		if err != nil {
-			return nil, err
+		// One of another shape is from before local DDL changed the key.
+		if row, err := change.ParseLiteral([]byte(literal), t.Key, len(t.Columns)); err == nil {
+			rows, versions = append(rows, row), append(versions, version)
 		}
-		rows, versions = append(rows, row), append(versions, version)
 	}
 	classes, err := tx.classify(ctx, t, rows)
 	if err != nil {
