@@ -28,6 +28,9 @@ const (
 // Reader runs statements on users' tables, with their owners' rights where a
 // user's code could run, and reads rows together with their versions.
 type Reader struct {
+	// Twins is shared by the Readers from which CopyVersions takes the parts of one table.
+	Twins *journal.Twins
+
 	conn       *pgx.Conn
 	columnType uint32 // mm_private.column_values
 	paramType  uint32 // an array of those

@@ -61,15 +61,8 @@ func parseStamp(text []byte) (conflict.Stamp, error) {
 	return conflict.Stamp{At: ident.TimestampOf(at), Origin: conflict.OriginID(origin)}, err
 }
 
-// twin names the equal rows that one transaction wrote to a table without a key.
-type twin struct {
-	xid journal.XID
-	row journal.RowID
-}
-
-// date sets the version of each row. Twins cannot be told apart, so they get
-// their entry's greatest versions in turn; twins counts those handed out.
-func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twins map[twin]int) error {
+// date sets the version of each row.
+func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twins *journal.Twins) error {
 	if len(rows) == 0 {
 		return nil
 	}
@@ -94,13 +87,11 @@ func (r *Reader) date(ctx context.Context, t *catalog.Table, rows []*stored, twi
 		return fmt.Errorf("read versions from the journal: %w", err)
 	}
 	for i, l := range lookups {
-		n := 0
-		if len(l.Versions) > 1 && t.KeyKind == catalog.NoKey {
-			n = min(twins[twin{l.XID, l.Row}], len(l.Versions)-1)
-			twins[twin{l.XID, l.Row}]++
+		if len(l.Versions) == 0 {
+			continue
 		}
-		if len(l.Versions) > 0 {
-			asked[i].version, asked[i].journaled = l.Versions[n], true
+		if asked[i].version, asked[i].journaled = l.Versions[0], true; t.KeyKind == catalog.NoKey {
+			asked[i].version = twins.Next(l)
 		}
 	}
 	return nil
@@ -135,6 +126,11 @@ const scanBytes = 2 << 20
 // scan passes on, in steps and with their versions, the given columns of the
 // rows in some pages. Unless since is 0, it leaves out those stamped before it.
 func (r *Reader) scan(ctx context.Context, t *catalog.Table, pages Pages, columns []int, since ident.Timestamp, each func([]*stored) error) error {
+	return r.scanWith(ctx, new(journal.Twins), t, pages, columns, since, each)
+}
+
+// scanWith is scan for pages that share twins with others.
+func (r *Reader) scanWith(ctx context.Context, twins *journal.Twins, t *catalog.Table, pages Pages, columns []int, since ident.Timestamp, each func([]*stored) error) error {
 	var end, step int64
 	if err := r.conn.QueryRow(ctx, `
 		SELECT pages, greatest(1, pages * $2 / greatest(1, pg_table_size($1::oid)))
@@ -144,7 +140,6 @@ func (r *Reader) scan(ctx context.Context, t *catalog.Table, pages Pages, column
 	if pages.To != 0 {
 		end = min(end, int64(pages.To))
 	}
-	twins := map[twin]int{}
 	for from := int64(pages.From); from < end; from += step {
 		p := r.newParams(0)
 		sql := fmt.Sprintf("SELECT %s FROM ONLY %s t WHERE t.ctid >= %s AND t.ctid < %s", storedSQL(t, columns), t.Name.SQL(),

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,7 +87,7 @@ func (tx *Tx) CopyVersions(ctx context.Context, donor *Reader, t *catalog.Table,
 		return err
 	}
 	tx.cover(max(tx.entry.Default.At, 1))
-	return donor.scan(ctx, t, pages, t.Key, max(tx.entry.Default.At, 1), func(rows []*stored) error {
+	return donor.scanWith(ctx, cmp.Or(donor.Twins, new(journal.Twins)), t, pages, t.Key, max(tx.entry.Default.At, 1), func(rows []*stored) error {
 		for _, s := range rows {
 			tx.cover(greater(s.version, tx.entry.Default).At)
 			tx.scratch = s.row.AppendLiteral(tx.scratch[:0], t.Key)

@@ -168,7 +168,7 @@ func (tx *Tx) date(ctx context.Context, t *catalog.Table, rows []*stored) error 
 			}
 		}
 	}
-	return tx.Reader.date(ctx, t, rows, map[twin]int{})
+	return tx.Reader.date(ctx, t, rows, new(journal.Twins))
 }
 
 func (tx *Tx) logLoss(t *catalog.Table, loss conflict.Loss) {

@@ -29,6 +29,7 @@ type tableCopy struct {
 	cuts     []journal.Cut
 	parts    []apply.Pages
 	taken    atomic.Int64
+	twins    journal.Twins
 }
 
 func (j *Join) copyTables(ctx context.Context, local *pgx.Conn) error {
@@ -206,6 +207,7 @@ func (t *tableCopy) copyParts(ctx context.Context, w *worker, read pgx.Tx) error
 	if err != nil {
 		return err
 	}
+	reader.Twins = &t.twins
 	for {
 		part := int(t.taken.Add(1)) - 1
 		if part >= len(t.parts) {

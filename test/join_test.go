@@ -170,6 +170,35 @@ func TestCopiedRowsKeepTheirVersions(t *testing.T) {
 	c.WantRows(t, "TABLE twins", "equal")
 }
 
+func TestEqualRowsKeepTheirVersionsAcrossTheCopysParts(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 3, Schema: `
+		CREATE TABLE bag (v text); ALTER TABLE bag ALTER v SET STORAGE EXTERNAL; INSERT INTO bag VALUES (repeat('x', 40000000))`})
+	a, b, third := c.ABC()
+	joiner := c.AddNode(t, testcluster.NodeOptions{})
+	a.Pause(t, b)
+	result := inBackground(t, joiner, "join", a.Address)
+	awaitStatusText(t, joiner, "waiting for a to apply what b wrote")
+	hold := joiner.Connect(t)
+	testpg.Exec(t, hold, "BEGIN; SELECT FROM mm.sync_tables FOR UPDATE")
+	a.Resume(t)
+	awaitStatusText(t, joiner, "copying tables")
+
+	a.Pause(t)
+	const insert = "INSERT INTO bag SELECT 'equal' FROM generate_series(1, 200)"
+	b.Exec(t, insert)
+	third.Exec(t, "TRUNCATE bag")
+	b.Exec(t, insert)
+	a.Resume(t, b) // both inserts become one batch, which fills more than a page
+	a.AwaitRows(t, "SELECT count(*) FROM bag", "401")
+	testpg.Exec(t, hold, "ROLLBACK")
+	joiner.AwaitRows(t, "SELECT state FROM mm.sync_tables WHERE state IN ('INIT', 'DATASYNC')")
+	a.Resume(t)
+	testpg.Must(t, result().Err())
+	c.Wait(t)
+	c.WantRows(t, "SELECT count(*) FROM bag", "200")
+}
+
 // The donor has the older major version, where the machine has two.
 func TestJoinWaitsOutAShortage(t *testing.T) {
 	t.Parallel()
