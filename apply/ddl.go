@@ -123,6 +123,7 @@ func (tx *Tx) receiveDDL(ctx context.Context, payload []byte) error {
 		return err
 	}
 	tx.closeTables()
+	tx.afterDDL = true
 	err := tx.runStep(ctx, string(payload))
 	var failed *pgconn.PgError
 	if !errors.As(err, &failed) {

@@ -77,7 +77,7 @@ func guardUpdate(t *table, keys []*keyed, anyOrder bool) guarded {
 // writeFast deletes and updates the rows that certainly lose without a
 // conflict. It returns what is left to do for those, and the keys still to be decided.
 func (tx *Tx) writeFast(ctx context.Context, t *table, p *plan) (e ending, rest []*keyed, err error) {
-	if e.table = t; tx.seeksClashes(t) {
+	if e.table = t; tx.seeksClashes(t) || tx.nettedApart(t) {
 		return e, p.keys, nil
 	}
 	if e.unseen, rest = p.inserts, p.rest; tx.effort.care != hopeful || time.Now().Before(t.cautiousUntil) {

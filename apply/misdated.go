@@ -10,6 +10,9 @@ package apply
 // that no peer hears of (see conflict.Net). So where a change loses to a row of this
 // node's own, that row is noted too, with this node as the author.
 //
+// The writes on either side of DDL are netted apart, unlike on their author. So a key
+// that loses the row which the same transaction gave it is noted with that author.
+//
 // A trigger may skip an update that changes no value. The row then keeps its old
 // version, and is noted with the update's author.
 
@@ -30,7 +33,9 @@ func (tx *Tx) mayBeUnheardOf(t *table, row *stored) bool {
 	return t.KeyDeferrable && row.version.Node == tx.self
 }
 
-// doubtWinners notes the keys whose stored row may have won here alone.
+func (tx *Tx) nettedApart(t *table) bool { return t.KeyDeferrable && tx.afterDDL }
+
+// doubtWinners notes the keys whose stored row may have won here alone, or have hidden another.
 func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
 	if !tx.xidsHaveWrapped() && !t.KeyDeferrable {
 		return nil
@@ -47,6 +52,8 @@ func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
 			doubted[author] = append(doubted[author], k.found.row)
 		} else if tx.mayBeUnheardOf(t, k.found) && k.first().Source != conflict.Copied && !k.last().Beats(k.found.version) {
 			doubted[tx.self] = append(doubted[tx.self], k.found.row)
+		} else if tx.nettedApart(t) && k.outcome.Row == nil && k.found.version == k.last().Version {
+			doubted[tx.author] = append(doubted[tx.author], k.found.row)
 		}
 	}
 	return tx.noteByAuthor(ctx, t, doubted)

@@ -32,6 +32,8 @@ type Tx struct {
 	uniform bool
 	// inParts means that it is large, and revised that it has logged a conflict.
 	inParts, revised bool
+	// afterDDL means that its rows so far were written for a step of DDL.
+	afterDDL bool
 
 	entry   journal.Part // the next part
 	scratch []byte
