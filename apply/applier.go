@@ -87,7 +87,7 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 		a.failedAt = batch[0].Commit
 		retry := a.effort.raise(err)
 		if len(batch) > 1 && (!retry || isLockWait(err)) {
-			a.most, a.effort.races = len(batch)/2, 0
+			a.most, a.effort.races, a.effort.crowd = len(batch)/2, 0, crowd{}
 		} else if !retry {
 			a.effort.races = 0
 			return &stuckError{txn: batch[0], err: err}

@@ -40,6 +40,7 @@ type effort struct {
 	care      care
 	lockWaits int
 	races     int
+	crowd     crowd
 }
 
 func (e effort) lockWait() time.Duration {
@@ -56,6 +57,7 @@ func (e *effort) raise(err error) bool {
 	switch code := pg.Code(err); {
 	case isLockWait(err):
 		e.lockWaits++
+		e.crowd.note(err)
 	case errors.Is(err, errRaced):
 		e.care, e.races = max(e.care, cautious), e.races+1
 	case code != pg.UniqueViolation && code != pg.ExclusionViolation:

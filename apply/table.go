@@ -115,7 +115,18 @@ const openSQL = `
 // open locks tables against other workers and against DDL, and brings what we
 // know of them up to date.
 func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
-	tables = slices.DeleteFunc(slices.Clone(tables), func(o *opened) bool { return o.ready })
+	crowded, err := tx.takeCrowded(ctx)
+	if err != nil {
+		return err
+	}
+	tables = slices.DeleteFunc(slices.Clone(tables), func(o *opened) bool { return o.ready || slices.Contains(crowded, o) })
+	if err := tx.openNew(ctx, append(tables, crowded...)); err != nil {
+		return err
+	}
+	return tx.keepWritersOut(ctx, crowded)
+}
+
+func (tx *Tx) openNew(ctx context.Context, tables []*opened) error {
 	if len(tables) == 0 {
 		return nil
 	}
