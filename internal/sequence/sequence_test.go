@@ -177,6 +177,18 @@ func TestARestartSeesTheRowsThatAPolicyHides(t *testing.T) {
 	}
 }
 
+func TestARestartDoesNotReadAForeignPartitionOfOtherValues(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	const s = "t_id_seq"
+	p.ddl(t, s, `
+		CREATE TABLE t (id serial) PARTITION BY RANGE (id); CREATE TABLE recent PARTITION OF t DEFAULT; INSERT INTO t VALUES (1500);
+		CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+		CREATE FOREIGN TABLE archive PARTITION OF t FOR VALUES FROM (MINVALUE) TO (0) SERVER files OPTIONS (filename 'missing')`)
+	p.ddl(t, s, `ALTER SEQUENCE t_id_seq RESTART WITH 1000`)
+	p.wantNext(t, s, 1501, secondInt)
+}
+
 func TestRangesAreRenewedUntilTheTypeRunsOut(t *testing.T) {
 	t.Parallel()
 	p := newPair(t)

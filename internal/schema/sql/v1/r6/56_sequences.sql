@@ -30,6 +30,7 @@ BEGIN
 END $$;
 
 -- Reads each partition by itself, as a policy on their parent could hide rows from its owner.
+-- A foreign one is read through the parent, whose owner has the user mapping, and which may rule it out.
 CREATE OR REPLACE FUNCTION mm_private.past_used(r mm.sequence_ranges) RETURNS numeric LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 DECLARE
@@ -40,13 +41,15 @@ DECLARE
     used  numeric;
     past  numeric;
 BEGIN
-    FOR c IN SELECT DISTINCT oid::regclass AS rel, s.name, relkind, relowner
+    FOR c IN SELECT DISTINCT t.oid::regclass AS rel, s.name, t.relkind, t.relowner
              FROM mm_private.sequence_columns(r.seq) s LEFT JOIN pg_partition_tree(s.rel) ON true
-             JOIN pg_class ON oid = coalesce(relid, s.rel) AND relkind <> 'p' LOOP
-        query := format('SELECT %s(%I)::numeric FROM ONLY %s WHERE %2$I BETWEEN SYMMETRIC %4$L::bigint AND %5$L::bigint',
-                        CASE r.direction WHEN 1 THEN 'max' ELSE 'min' END, c.name, c.rel, ends[1]::bigint, ends[2]::bigint);
+             JOIN pg_class leaf ON leaf.oid = coalesce(relid, s.rel) AND leaf.relkind <> 'p'
+             JOIN pg_class t ON t.oid = CASE leaf.relkind WHEN 'r' THEN leaf.oid ELSE s.rel END LOOP
+        query := format('SELECT %s(%I)::numeric FROM %s %s WHERE %2$I BETWEEN SYMMETRIC %5$L::bigint AND %6$L::bigint',
+                        CASE r.direction WHEN 1 THEN 'max' ELSE 'min' END, c.name, CASE c.relkind WHEN 'r' THEN 'ONLY' END,
+                        c.rel, ends[1]::bigint, ends[2]::bigint);
         -- Planning a query can run the functions in a table's indexes.
-        IF c.relkind = 'f' OR mm_private.runs_user_code(c.rel) THEN
+        IF c.relkind = 'p' OR mm_private.runs_user_code(c.rel) THEN
             query := format('SELECT * FROM %s(%L, NULL, true) t(used numeric)', mm_private.runner(c.relowner), query);
         END IF;
         -- The rollback undoes what such a function leaves behind.
