@@ -14,7 +14,7 @@ package apply
 // that loses the row which the same transaction gave it is noted with that author.
 //
 // A trigger may skip an update that changes no value. The row then keeps its old
-// version, and is noted with the update's author.
+// version, and is noted without an author.
 
 import (
 	"context"
@@ -56,7 +56,12 @@ func (tx *Tx) doubtWinners(ctx context.Context, t *table, keys []*keyed) error {
 			doubted[tx.author] = append(doubted[tx.author], k.found.row)
 		}
 	}
-	return tx.noteByAuthor(ctx, t, doubted)
+	for author, rows := range doubted {
+		if err := tx.noteMisdated(ctx, t, rows, &author); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // doubtSkipped notes the updated keys whose row lacks only its new version. Deleting and
@@ -65,34 +70,22 @@ func (tx *Tx) doubtSkipped(ctx context.Context, t *table, updated []*keyed) erro
 	if t.Direct {
 		return nil
 	}
-	redundant := slices.DeleteFunc(slices.Clone(updated), func(k *keyed) bool {
-		author := k.outcome.Version.Node
-		return author == 0 || author == tx.self || !slices.EqualFunc(k.found.row, k.outcome.Row, change.SameValue)
-	})
+	redundant := slices.DeleteFunc(slices.Clone(updated), func(k *keyed) bool { return !slices.EqualFunc(k.found.row, k.outcome.Row, change.SameValue) })
 	if len(redundant) == 0 {
 		return nil
 	}
-	p, doubted := tx.newParams(len(redundant)), map[ident.NodeID][]change.Row{}
+	p := tx.newParams(len(redundant))
 	place := p.column(func(i int) []byte { return redundant[i].found.place })
 	sql := fmt.Sprintf("SELECT s.i::pg_catalog.text FROM ONLY %s t, %s WHERE t.ctid = %s::pg_catalog.tid", t.Name.SQL(), p.source(), place)
+	var skipped []change.Row
 	if err := tx.run(ctx, t.Table, statement{sql, 1}, p, func(values [][]byte) error {
 		i, err := rowNumber(values[0], p)
-		author := redundant[i].outcome.Version.Node
-		doubted[author] = append(doubted[author], redundant[i].found.row)
+		skipped = append(skipped, redundant[i].found.row)
 		return err
 	}); err != nil {
 		return err
 	}
-	return tx.noteByAuthor(ctx, t, doubted)
-}
-
-func (tx *Tx) noteByAuthor(ctx context.Context, t *table, doubted map[ident.NodeID][]change.Row) error {
-	for author, rows := range doubted {
-		if err := tx.noteMisdated(ctx, t, rows, author); err != nil {
-			return err
-		}
-	}
-	return nil
+	return tx.noteMisdated(ctx, t, skipped, nil)
 }
 
 func (t *table) sameButCounters(a, b change.Row) bool {
@@ -113,15 +106,15 @@ func (tx *Tx) doubtSurvivors(ctx context.Context, t *table, step conflict.Step, 
 		}
 	}
 	if !tx.xidsHaveWrapped() {
-		return tx.noteMisdated(ctx, t, survivors, tx.self)
+		return tx.noteMisdated(ctx, t, survivors, &tx.self)
 	}
 	if t.KeyKind == catalog.NoKey {
 		return tx.doubt(ctx, t, mapped(survivors, func(row change.Row) *pile { return &pile{literal: string(row.AppendLiteral(nil, t.Key))} }))
 	}
-	return tx.noteMisdated(ctx, t, survivors, step.Version.Node)
+	return tx.noteMisdated(ctx, t, survivors, &step.Version.Node)
 }
 
-func (tx *Tx) noteMisdated(ctx context.Context, t *table, rows []change.Row, author ident.NodeID) error {
+func (tx *Tx) noteMisdated(ctx context.Context, t *table, rows []change.Row, author *ident.NodeID) error {
 	if len(rows) == 0 {
 		return nil
 	}

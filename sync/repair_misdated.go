@@ -7,7 +7,9 @@ package sync
 //   - A row that may have won by a wrapped xid (see apply/misdated.go) is compared
 //     with that of the loser's author. Had it really been written, the author would
 //     have it by now; if they differ, the author is right whatever the versions say.
-//     So is the author of an update that a trigger skipped.
+//     So is the author of a transaction that was netted apart.
+//   - Where a trigger skipped an update, any node may have too low a version, and none has
+//     too high a one. So the greatest is right, or else a node that differs from this one.
 //   - A row of the node's own, whose version its peers may not have heard of, is
 //     copied to those that differ, unless one has a greater version.
 //   - Where stamps were lost, any row may have lost to a lesser change. Every table
@@ -37,18 +39,20 @@ type Misdated struct {
 	author ident.NodeID
 	keys   []string // empty if it may be any row
 	ids    []int64
+	// skipped means that the keys have no author, as a trigger skipped their update.
+	skipped bool
 }
 
 // ReadMisdated returns the oldest doubts that were noted before a time. Those of
 // the node's own rows come last, as a false stamp can make an old row look like one.
 func ReadMisdated(ctx context.Context, db pg.DB, before time.Time) ([]Misdated, error) {
 	rows, _ := db.Query(ctx, `
-		SELECT n.nspname, c.relname, coalesce(m.author, 0), array_remove(array_agg(DISTINCT m.key), NULL), array_agg(m.id)
+		SELECT n.nspname, c.relname, coalesce(m.author, 0), m.author IS NULL AND m.key IS NOT NULL, array_remove(array_agg(DISTINCT m.key), NULL), array_agg(m.id)
 		FROM (SELECT m.* FROM mm.misdated m JOIN mm.tables t ON t.rel = m.rel WHERE since < $1 ORDER BY id LIMIT $2) m
-		JOIN pg_class c ON c.oid = m.rel JOIN pg_namespace n ON n.oid = c.relnamespace GROUP BY 1, 2, 3
+		JOIN pg_class c ON c.oid = m.rel JOIN pg_namespace n ON n.oid = c.relnamespace GROUP BY 1, 2, 3, 4
 		ORDER BY coalesce(m.author, 0) = (SELECT node_id FROM mm.identity)`, before, misdatedRows)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m Misdated, err error) {
-		err = row.Scan(&m.table.Schema, &m.table.Name, &m.author, &m.keys, &m.ids)
+		err = row.Scan(&m.table.Schema, &m.table.Name, &m.author, &m.skipped, &m.keys, &m.ids)
 		return m, err
 	})
 }
@@ -126,7 +130,9 @@ func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated
 	rulings := make([]ruling, len(rows))
 	for i, row := range rows {
 		source := author
-		if source < 0 { // it has left, and any node that took its change will do
+		if latest, found := newest(row.held); found && doubt.skipped {
+			source = latest
+		} else if source < 0 { // it has left, and any node that took its change will do
 			source = slices.IndexFunc(row.held, func(h apply.Held) bool { return !h.SameRows(row.held[0]) })
 		}
 		rulings[i] = ruling{source, byChoice}

@@ -47,10 +47,11 @@ func checkSource(ctx context.Context, donor pg.DB, table ident.Table) error {
 }
 
 // checkStamps is for the start only, as the mend that it waits for would wait for a resync.
+// It passes over updates that a trigger skipped, of which ordinary writes may always leave some.
 func checkStamps(ctx context.Context, donor pg.DB, table ident.Table) error {
 	var doubted bool
 	if err := donor.QueryRow(ctx, `SELECT mm_private.stamps_lost() OR EXISTS (
-		SELECT FROM mm.misdated WHERE rel = to_regclass($1) AND author IS DISTINCT FROM (SELECT node_id FROM mm.identity))`,
+		SELECT FROM mm.misdated WHERE rel = to_regclass($1) AND (key IS NULL OR author <> (SELECT node_id FROM mm.identity)))`,
 		table.SQL()).Scan(&doubted); err != nil || !doubted {
 		return err
 	}

@@ -197,10 +197,18 @@ func TestAnUpdateThatATriggerSkipsAsRedundantWinsEverywhere(t *testing.T) {
 	third.Exec(t, `UPDATE t SET v = 'last' WHERE id = 2`)
 	a.Resume(t, b)
 	a.AwaitRows(t, `SELECT v FROM t WHERE id = 4`, "new")
+	// Row 3 then goes wrong on the author of the update that a has skipped.
+	a.Exec(t, `UPDATE t SET v = 'between' WHERE id = 3`)
+	third.Exec(t, `UPDATE t SET v = 'for a moment' WHERE id = 3; UPDATE t SET v = 'x' WHERE id = 3; INSERT INTO t VALUES (5, 'new')`)
+	b.Resume(t, third)
+	b.AwaitRows(t, `SELECT v FROM t WHERE id = 5`, "new")
 	for _, node := range c.Nodes {
 		node.Resume(t)
 	}
 	c.Converge(t)
-	c.WantRows(t, `SELECT v FROM t ORDER BY id`, "x", "last", "x", "new")
+	c.WantRows(t, `SELECT v FROM t ORDER BY id`, "x", "last", "x", "new", "new")
 	c.WantRows(t, `TABLE mm.misdated`)
+
+	a.Exec(t, `INSERT INTO mm.misdated (rel, key, since) VALUES ('t'::regclass, '(1)', 'infinity')`)
+	third.Ctl(t, "resync", "t", "--from", "a", "--yes")
 }
