@@ -86,8 +86,11 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 		}
 		a.failedAt = batch[0].Commit
 		retry := a.effort.raise(err)
+		if len(batch) > 1 || !retry { // only a transaction that is alone, and may yet succeed, holds up writers
+			a.effort.crowd = crowd{}
+		}
 		if len(batch) > 1 && (!retry || isLockWait(err)) {
-			a.most, a.effort.races, a.effort.crowd = len(batch)/2, 0, crowd{}
+			a.most, a.effort.races = len(batch)/2, 0
 		} else if !retry {
 			a.effort.races = 0
 			return &stuckError{txn: batch[0], err: err}
@@ -124,7 +127,7 @@ func (a *applier) backOff(ctx context.Context, cause error) error {
 	if failing > patience && a.waiting != nil && isLockWait(cause) {
 		a.waiting(&problem.Problem{
 			What: "local transactions hold rows or tables that the peer's changes need: " + cause.Error(),
-			Fix:  "end the transaction that has been open longest: see pg_stat_activity",
+			Fix:  "end the transaction that has been open longest: see pg_stat_activity. If slow ones keep overlapping, stop them for a moment",
 		})
 	}
 	return sleep(ctx, min((failing-time.Second)/4, time.Second))

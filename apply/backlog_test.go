@@ -38,7 +38,12 @@ func (r *rig) lockOnTarget(table string) (unlock func()) {
 
 func (r *rig) awaitOnSource(what, condition string) {
 	r.t.Helper()
-	testpg.Eventually(r.t, what, func() bool { return testpg.Value[bool](r.t, r.nodes[0].app, "SELECT "+condition) })
+	r.await(0, what, "SELECT "+condition)
+}
+
+func (r *rig) await(node int, what, query string) {
+	r.t.Helper()
+	testpg.Eventually(r.t, what, func() bool { return testpg.Value[bool](r.t, r.nodes[node].app, query) })
 }
 
 func (r *rig) slot() string { return r.config(0, 1).Link.Name() }

@@ -2,7 +2,12 @@ package apply
 
 // A worker gives way in every deadlock. So a transaction of many rows would never
 // get through writers who each take several: one always holds a row ahead of it, and
-// waits for one behind. After a few such deadlocks it keeps the writers out of those tables.
+// waits for one behind. Nor would it get through rows that keep changing as it reads
+// them, or past another worker that takes its tables in another order. So it goes further in steps:
+//
+//  1. Tables that it reached late, and deadlocked on, are opened with the first.
+//  2. After a few defeats it keeps the writers out of the tables where it met them.
+//  3. After many it no longer gives way while it holds one of those locks and waits for the next.
 
 import (
 	"context"
@@ -14,53 +19,107 @@ import (
 	"pgmm/internal/pg"
 )
 
-// deadlocksBorne is how many deadlocks of one transaction are taken for chance.
-const deadlocksBorne = 3
+const (
+	// defeatsBorne is how many deadlocks and races of one transaction are taken for chance.
+	defeatsBorne = 3
+	// insistAfter leaves the attempts that it takes to learn in which order writers come to the tables.
+	insistAfter = 4 * defeatsBorne
+	// insistSQL outwaits an application's deadlock check, which by default comes after a second.
+	insistSQL = `SET LOCAL deadlock_timeout = '1h'; SET LOCAL lock_timeout = '3s';`
+)
 
 var errCrowdStays = errors.New("keep local writers out")
 
-// crowd is what one transaction's deadlocks have taught.
-type crowd struct {
-	deadlocks int
-	// tables has that of the latest deadlock first, as the writers come to it before the others.
+// openError names all the tables that could not be opened together.
+type openError struct {
 	tables []ident.Table
-	// stays has the next attempt do without the locks, which a fence or a long transaction may never grant.
-	stays bool
+	error
 }
 
-// note takes a failed wait for a lock.
+func (e *openError) Unwrap() error { return e.error }
+
+// crowd is what one transaction's failures have taught.
+type crowd struct {
+	// early are the tables of step 1, and contested those of step 2, in the order in which to lock them.
+	early, contested []ident.Table
+	defeats          int
+	// refusals counts the attempts that failed to get those locks.
+	refusals int
+	// rests has the next attempt do without them, as a fence or a long transaction may never grant them.
+	rests bool
+}
+
 func (c *crowd) note(err error) {
-	c.stays = errors.Is(err, errCrowdStays)
-	if at := (*tableError)(nil); pg.Code(err) == pg.DeadlockDetected && errors.As(err, &at) {
-		others := slices.DeleteFunc(slices.Clone(c.tables), func(name ident.Table) bool { return name == at.table })
-		c.deadlocks, c.tables = c.deadlocks+1, slices.Insert(others, 0, at.table)
+	refused, deadlock := errors.Is(err, errCrowdStays), pg.Code(err) == pg.DeadlockDetected
+	if refused {
+		c.refusals++
+	}
+	c.rests = refused && c.refusals%2 == 0
+	var opening *openError
+	var at *tableError
+	switch {
+	case deadlock && errors.As(err, &opening):
+		c.early = slices.Concat(c.early, without(opening.tables, c.early...))
+	case (deadlock || errors.Is(err, errRaced)) && errors.As(err, &at):
+		// Writers who hold this table while they wait for another come to it first.
+		if c.defeats++; refused || !slices.Contains(c.contested, at.table) {
+			c.contested = slices.Insert(without(c.contested, at.table), 0, at.table)
+		}
 	}
 }
 
-// takeCrowded returns, once, the tables to keep the writers out of. DDL in the transaction may have yet to make some.
-func (tx *Tx) takeCrowded(ctx context.Context) (crowded []*opened, err error) {
-	c := tx.effort.crowd
-	if tx.effort.crowd = (crowd{}); c.deadlocks < deadlocksBorne || c.stays {
-		return nil, nil
+func without(names []ident.Table, others ...ident.Table) []ident.Table {
+	return slices.DeleteFunc(slices.Clone(names), func(name ident.Table) bool { return slices.Contains(others, name) })
+}
+
+// toLock returns the tables that the next attempt keeps the writers out of.
+func (c *crowd) toLock() []ident.Table {
+	if c.defeats < defeatsBorne || c.rests {
+		return nil
 	}
-	for _, name := range c.tables {
+	return c.contested
+}
+
+// openPast opens a transaction's first tables, with those that a crowd has taught it to.
+func (tx *Tx) openPast(ctx context.Context, c crowd, tables []*opened) error {
+	early, err := tx.existing(ctx, c.early)
+	if err != nil {
+		return err
+	}
+	locked, err := tx.existing(ctx, c.toLock())
+	if err != nil {
+		return err
+	}
+	for _, o := range slices.Concat(early, locked) {
+		if !slices.Contains(tables, o) {
+			tables = append(slices.Clip(tables), o)
+		}
+	}
+	if err := tx.open(ctx, tables...); err != nil {
+		return err
+	}
+	for i, o := range locked {
+		sql := "LOCK TABLE ONLY " + o.name.SQL() + " IN EXCLUSIVE MODE;" // also against SELECT FOR UPDATE
+		if i > 0 && c.defeats >= insistAfter {
+			sql = insistSQL + sql + "SET LOCAL deadlock_timeout TO DEFAULT;" + tx.restore
+		}
+		if _, err := tx.conn.Exec(ctx, sql); err != nil {
+			return inTable(o.name, fmt.Errorf("%w: %w", errCrowdStays, err))
+		}
+	}
+	return nil
+}
+
+// existing leaves out the tables that DDL in the transaction has yet to make.
+func (tx *Tx) existing(ctx context.Context, names []ident.Table) (tables []*opened, err error) {
+	for _, name := range names {
 		var exists bool
 		if err := tx.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM mm.tables WHERE rel = to_regclass($1))`, name.SQL()).Scan(&exists); err != nil {
 			return nil, err
 		}
 		if exists {
-			crowded = append(crowded, tx.named(name))
+			tables = append(tables, tx.named(name))
 		}
 	}
-	return crowded, nil
-}
-
-// keepWritersOut also stops SELECT FOR UPDATE, but no plain read.
-func (tx *Tx) keepWritersOut(ctx context.Context, crowded []*opened) error {
-	for _, o := range crowded {
-		if _, err := tx.conn.Exec(ctx, "LOCK TABLE ONLY "+o.name.SQL()+" IN EXCLUSIVE MODE"); err != nil {
-			return inTable(o.name, fmt.Errorf("%w: %w", errCrowdStays, err))
-		}
-	}
-	return nil
+	return tables, nil
 }

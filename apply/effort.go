@@ -54,10 +54,10 @@ func isLockWait(err error) bool {
 
 // raise reports whether another attempt may succeed, and prepares for it.
 func (e *effort) raise(err error) bool {
+	e.crowd.note(err)
 	switch code := pg.Code(err); {
 	case isLockWait(err):
 		e.lockWaits++
-		e.crowd.note(err)
 	case errors.Is(err, errRaced):
 		e.care, e.races = max(e.care, cautious), e.races+1
 	case code != pg.UniqueViolation && code != pg.ExclusionViolation:

@@ -115,18 +115,11 @@ const openSQL = `
 // open locks tables against other workers and against DDL, and brings what we
 // know of them up to date.
 func (tx *Tx) open(ctx context.Context, tables ...*opened) error {
-	crowded, err := tx.takeCrowded(ctx)
-	if err != nil {
-		return err
+	if c := tx.effort.crowd; len(c.early)+len(c.contested) > 0 {
+		tx.effort.crowd = crowd{}
+		return tx.openPast(ctx, c, tables)
 	}
-	tables = slices.DeleteFunc(slices.Clone(tables), func(o *opened) bool { return o.ready || slices.Contains(crowded, o) })
-	if err := tx.openNew(ctx, append(tables, crowded...)); err != nil {
-		return err
-	}
-	return tx.keepWritersOut(ctx, crowded)
-}
-
-func (tx *Tx) openNew(ctx context.Context, tables []*opened) error {
+	tables = slices.DeleteFunc(slices.Clone(tables), func(o *opened) bool { return o.ready })
 	if len(tables) == 0 {
 		return nil
 	}
@@ -141,7 +134,7 @@ func (tx *Tx) openNew(ctx context.Context, tables []*opened) error {
 	rows, _ := tx.conn.Query(ctx, openSQL, names, tx.effort.lockWait().Milliseconds())
 	states, err := pgx.CollectRows(rows, pgx.RowToStructByPos[state])
 	if err != nil {
-		return inTable(tables[0].name, err)
+		return inTable(tables[0].name, &openError{mapped(tables, func(o *opened) ident.Table { return o.name }), err})
 	}
 	tx.view = nil // until now these tables could be written under an origin that it lacks
 	var stale []ident.Table
