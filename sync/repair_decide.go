@@ -41,14 +41,19 @@ func decide(held []apply.Held, counters bool, chosen int) ruling {
 
 // newest finds the node whose version is certainly greater than that of all who disagree with it.
 func newest(held []apply.Held) (source int, found bool) {
+	source, found = newestExact(held)
+	return source, found && !slices.ContainsFunc(held, func(h apply.Held) bool {
+		return !h.SameRows(held[source]) && (h.Certainty == apply.Unversioned || !h.Version.Less(held[source].Version))
+	})
+}
+
+func newestExact(held []apply.Held) (source int, found bool) {
 	for i, h := range held {
 		if h.Certainty == apply.Exact && (!found || held[source].Version.Less(h.Version)) {
 			source, found = i, true
 		}
 	}
-	return source, found && !slices.ContainsFunc(held, func(h apply.Held) bool {
-		return !h.SameRows(held[source]) && (h.Certainty == apply.Unversioned || !h.Version.Less(held[source].Version))
-	})
+	return source, found
 }
 
 // leads reports whether the first node holds a row, and no node is known to have a greater

@@ -8,8 +8,8 @@ package sync
 //     with that of the loser's author. Had it really been written, the author would
 //     have it by now; if they differ, the author is right whatever the versions say.
 //     So is the author of a transaction that was netted apart.
-//   - Where a trigger skipped an update, any node may have too low a version, and none has
-//     too high a one. So the greatest is right, or else a node that differs from this one.
+//   - Where a trigger skipped an update, any node may have too low a version, but the last
+//     writer has the exact one. So the greatest of those is right, or else a node that differs from this one.
 //   - A row of the node's own, whose version its peers may not have heard of, is
 //     copied to those that differ, unless one has a greater version.
 //   - Where stamps were lost, any row may have lost to a lesser change. Every table
@@ -130,7 +130,7 @@ func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated
 	rulings := make([]ruling, len(rows))
 	for i, row := range rows {
 		source := author
-		if latest, found := newest(row.held); found && doubt.skipped {
+		if latest, found := newestExact(row.held); found && doubt.skipped {
 			source = latest
 		} else if source < 0 { // it has left, and any node that took its change will do
 			source = slices.IndexFunc(row.held, func(h apply.Held) bool { return !h.SameRows(row.held[0]) })
