@@ -87,7 +87,7 @@ func (a *applier) apply(ctx context.Context, txns []*change.Txn) error {
 		a.failedAt = batch[0].Commit
 		retry := a.effort.raise(err)
 		if len(batch) > 1 || !retry { // only a transaction that is alone, and may yet succeed, holds up writers
-			a.effort.crowd = crowd{}
+			a.effort.crowd.forget()
 		}
 		if len(batch) > 1 && (!retry || isLockWait(err)) {
 			a.most, a.effort.races = len(batch)/2, 0

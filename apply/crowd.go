@@ -47,10 +47,16 @@ type crowd struct {
 	refusals int
 	// rests has the next attempt do without them, as a fence or a long transaction may never grant them.
 	rests bool
+	// ownRaces means that a race was lost under those locks, and so not to a writer: a trigger may skip a delete.
+	ownRaces bool
 }
 
+// forget starts afresh with the same transaction.
+func (c *crowd) forget() { *c = crowd{ownRaces: c.ownRaces} }
+
 func (c *crowd) note(err error) {
-	refused, deadlock := errors.Is(err, errCrowdStays), pg.Code(err) == pg.DeadlockDetected
+	refused, deadlock, raced := errors.Is(err, errCrowdStays), pg.Code(err) == pg.DeadlockDetected, errors.Is(err, errRaced)
+	locked := c.toLock()
 	if refused {
 		c.refusals++
 	}
@@ -60,7 +66,10 @@ func (c *crowd) note(err error) {
 	switch {
 	case deadlock && errors.As(err, &opening):
 		c.early = slices.Concat(c.early, without(opening.tables, c.early...))
-	case (deadlock || errors.Is(err, errRaced)) && errors.As(err, &at):
+	case !errors.As(err, &at):
+	case raced && slices.Contains(locked, at.table):
+		c.ownRaces, c.defeats = true, 0
+	case deadlock || raced && !c.ownRaces:
 		// Writers who hold this table while they wait for another come to it first.
 		if c.defeats++; refused || !slices.Contains(c.contested, at.table) {
 			c.contested = slices.Insert(without(c.contested, at.table), 0, at.table)
@@ -98,13 +107,21 @@ func (tx *Tx) openPast(ctx context.Context, c crowd, tables []*opened) error {
 	if err := tx.open(ctx, tables...); err != nil {
 		return err
 	}
-	for i, o := range locked {
-		sql := "LOCK TABLE ONLY " + o.name.SQL() + " IN EXCLUSIVE MODE;" // also against SELECT FOR UPDATE
-		if i > 0 && c.defeats >= insistAfter {
-			sql = insistSQL + sql + "SET LOCAL deadlock_timeout TO DEFAULT;" + tx.restore
-		}
-		if _, err := tx.conn.Exec(ctx, sql); err != nil {
-			return inTable(o.name, fmt.Errorf("%w: %w", errCrowdStays, err))
+	return tx.keepWritersOut(ctx, locked, c.defeats >= insistAfter)
+}
+
+func (tx *Tx) keepWritersOut(ctx context.Context, tables []*opened, insist bool) error {
+	// The first mode holds up no writer, and ends an autovacuum, which only a deadlock check does.
+	// The second also stops SELECT FOR UPDATE.
+	for pass, mode := range []string{"SHARE UPDATE EXCLUSIVE", "EXCLUSIVE"} {
+		for i, o := range tables {
+			sql := "LOCK TABLE ONLY " + o.name.SQL() + " IN " + mode + " MODE;"
+			if insist && pass > 0 && i > 0 {
+				sql = insistSQL + sql + "SET LOCAL deadlock_timeout TO DEFAULT;" + tx.restore
+			}
+			if _, err := tx.conn.Exec(ctx, sql); err != nil {
+				return inTable(o.name, fmt.Errorf("%w: %w", errCrowdStays, err))
+			}
 		}
 	}
 	return nil

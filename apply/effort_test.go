@@ -1,0 +1,40 @@
+package apply
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"pgmm/internal/ident"
+	"pgmm/internal/pg"
+)
+
+func TestWhichTablesAnAttemptLocks(t *testing.T) {
+	in := func(name string, err error) error { return inTable(ident.Table{Schema: "s", Name: name}, err) }
+	deadlock, timeout := &pgconn.PgError{Code: pg.DeadlockDetected}, &pgconn.PgError{Code: pg.LockNotAvailable}
+	refused := func(name string, err error) error { return in(name, fmt.Errorf("%w: %w", errCrowdStays, err)) }
+	type attempt struct {
+		fails error
+		next  string
+	}
+	for name, attempts := range map[string][]attempt{
+		"a long transaction": {{in("a", timeout), "[]"}, {in("a", timeout), "[]"}, {in("a", timeout), "[]"}, {in("a", timeout), "[]"}},
+		"the writers' order outlasts a rest": {
+			{in("a", deadlock), "[]"}, {in("b", deadlock), "[]"}, {in("b", deadlock), "[s.b s.a]"},
+			{refused("a", deadlock), "[s.a s.b]"}, {refused("a", timeout), "[]"}, {in("b", deadlock), "[s.a s.b]"},
+		},
+		"a race that no lock prevents": {
+			{in("a", errRaced), "[]"}, {in("a", errRaced), "[]"}, {in("a", errRaced), "[s.a]"},
+			{in("a", errRaced), "[]"}, {in("a", errRaced), "[]"}, {in("a", errRaced), "[]"}, {in("a", errRaced), "[]"},
+		},
+	} {
+		var e effort
+		for i, a := range attempts {
+			e.raise(a.fails)
+			if got := fmt.Sprint(e.crowd.toLock()); got != a.next {
+				t.Errorf("%s: after attempt %d it locks %s, want %s", name, i+1, got, a.next)
+			}
+		}
+	}
+}
