@@ -60,7 +60,7 @@ func TestDDLThatMovesANameWaitsForTheBatchesThatUseIt(t *testing.T) {
 	testpg.Must(t, beside(t, "t", `ALTER FUNCTION twice COST 5; CREATE EXTENSION hstore; ALTER SCHEMA kit OWNER TO CURRENT_USER; ALTER TABLE other RENAME TO another`))
 
 	t.Run("a worker that waits for the author gives way", func(t *testing.T) {
-		for _, sql := range []string{`ALTER FUNCTION twice RENAME TO double`, `CREATE STATISTICS ON (n + 1) FROM t`} {
+		for _, sql := range []string{`ALTER FUNCTION twice RENAME TO double`, `CREATE STATISTICS next ON (n + 1) FROM t`} {
 			batch, author := a.Connect(t), a.Connect(t)
 			testpg.Exec(t, author, `BEGIN; SET LOCAL mm.local_ddl = on; SET LOCAL deadlock_timeout = 1; SELECT pg_advisory_xact_lock(1)`)
 			testpg.Exec(t, batch, `BEGIN; SET LOCAL deadlock_timeout = '1h'; SELECT mm_private.open_tables('{t}', 1280); SET LOCAL lock_timeout = 1280`)

@@ -53,9 +53,12 @@ func TestAMissOutlastsAddedColumns(t *testing.T) {
 		c.Pause(t, a)
 		a.Exec(t, `INSERT INTO unseen VALUES (1)`)
 		b.AwaitRows(t, `SELECT count(*) FROM unseen`, "2")
+		a.Pause(t, c) // else a would have the same miss, and might log it first
 		b.Pause(t, c)
 		c.Exec(t, `DELETE FROM unseen`) // so the miss of row 2 waits in vain
 		b.Exec(t, `DELETE FROM unseen`)
+		a.AwaitRows(t, `TABLE unseen`)
+		a.Resume(t, c)
 		b.Resume(t, c)
 		c.AwaitRows(t, `SELECT count(*) FROM mm.misses WHERE rel = 'unseen'::regclass`, "2")
 		testpg.Exec(t, migration, `ALTER TABLE unseen ADD a int DEFAULT 7`)
