@@ -33,13 +33,15 @@ DECLARE
     context text;
     reached oid[];
     keeps   boolean := current_setting('mm.keeps_names', true) IS NOT DISTINCT FROM TG_TAG;
+    -- Text that may lie within one statement: a semicolon in a comment or in quotes does not end it.
+    gap CONSTANT text := '(?:[^;]|--[^\n]*|/\*.*\*/|".*"|''.*''|\$.*\$)*';
 BEGIN
     PERFORM set_config('mm.keeps_names', '', true);
     GET DIAGNOSTICS context = PG_CONTEXT;
     -- Local DDL and a peer's have no outline, so any text that may hold the statement is searched.
     IF TG_TAG NOT IN ('CREATE CAST', 'CREATE VIEW', 'ALTER FOREIGN TABLE')
     AND (keeps OR concat(current_query(), ';', context)
-        !~* format('\m%s\M[^;]*\m(rename|set\M[^;]*\mschema)\M|\nSQL function', split_part(TG_TAG, ' ', 2))) THEN
+        !~* format('\m%1$s\M%2$s\m(rename|set\M%2$s\mschema)\M|\nSQL function', split_part(TG_TAG, ' ', 2), gap)) THEN
         RETURN;
     END IF;
     reached := ARRAY(SELECT DISTINCT unnest(mm_private.tables_naming(classid, objid)) FROM pg_event_trigger_ddl_commands());
