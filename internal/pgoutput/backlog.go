@@ -46,14 +46,6 @@ const (
 // sparseRatio is the WAL for each byte fetched from which it yields next to nothing, as inside a huge transaction.
 const sparseRatio = 1000
 
-const (
-	// Moving the slot reads WAL too. It is done every advanceEvery if that frees
-	// advanceBytes, and else every advanceAtLatest.
-	advanceEvery    = 5 * time.Second
-	advanceAtLatest = 30 * time.Second
-	advanceBytes    = 256 << 20
-)
-
 // CopyOf names the temporary copy of a slot, which exists while its backlog is fetched.
 func CopyOf(slot string) string { return slot + "_backlog" }
 
@@ -112,19 +104,6 @@ func (b *backlog) run() error {
 	b.decline(both.Wait())
 	b.spool.discard()
 	return ErrReopen
-}
-
-func (b *backlog) advanceUntil(ctx context.Context, applied <-chan struct{}) error {
-	for {
-		select {
-		case <-applied:
-			return b.handOver(ctx)
-		case <-time.After(reportEvery):
-			if err := b.advance(ctx); err != nil {
-				return err
-			}
-		}
-	}
 }
 
 func (b *backlog) decodeAndPut(message []byte) error {
@@ -226,45 +205,4 @@ func (b *backlog) fetchWithinReach(ctx context.Context, at, aim whereabouts, lim
 
 func (source *Source) mayFill(ctx context.Context, bytes ident.LSN) bool {
 	return bytes <= mostAtOnce || source.Room != nil && int64(bytes) <= source.Room(ctx) //nolint:gosec // at most mostOfFew
-}
-
-// advance lets the server drop the WAL that is confirmed.
-func (b *backlog) advance(ctx context.Context) error {
-	confirmed, since := ident.LSN(b.confirmed.Load()), time.Since(b.advancedAt)
-	if confirmed <= b.advanced || since < advanceEvery || since < advanceAtLatest && confirmed-b.advanced < advanceBytes {
-		return b.ping(ctx)
-	}
-	return b.moveSlot(ctx, confirmed)
-}
-
-// ping keeps the server from taking us for frozen while the caller waits.
-func (b *backlog) ping(ctx context.Context) error {
-	if time.Since(b.pingedAt) < advanceEvery || time.Since(b.locatedAt) < advanceEvery {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, SilenceLimit)
-	defer cancel()
-	b.pingedAt = time.Now()
-	return b.conn.Ping(ctx)
-}
-
-// handOver leaves the sender little to read again, which it does slowly. A move takes
-// the restart point only a little beyond where the slot stood before, so it takes two.
-func (b *backlog) handOver(ctx context.Context) error {
-	confirmed := ident.LSN(b.confirmed.Load())
-	if err := b.moveSlot(ctx, confirmed); err != nil {
-		return err
-	}
-	return b.moveSlot(ctx, confirmed)
-}
-
-func (b *backlog) moveSlot(ctx context.Context, to ident.LSN) error {
-	ctx, cancel := context.WithTimeout(ctx, SilenceLimit)
-	defer cancel()
-	_, err := b.conn.Exec(ctx, `
-		SELECT pg_replication_slot_advance(slot_name, goal) FROM pg_replication_slots, CAST($2::text AS pg_lsn) goal
-		WHERE slot_name = $1 AND (confirmed_flush_lsn < goal OR confirmed_flush_lsn = goal AND goal - restart_lsn >= $3)`,
-		b.Slot, to.String(), leastBacklog)
-	b.advanced, b.advancedAt = to, time.Now()
-	return err
 }

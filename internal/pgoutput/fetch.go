@@ -78,7 +78,7 @@ func (b *backlog) fetch(ctx context.Context, from whereabouts, limit extent, goa
 	defer cancel(nil)
 	// After a rewind the slot must stay behind the copy, so this wait does not advance it.
 	for !b.spool.hasRoom(ctx, reportEvery) {
-		if err := errors.Join(ctx.Err(), b.ping(ctx)); err != nil {
+		if err := errors.Join(ctx.Err(), b.stayAlive(ctx)); err != nil {
 			return got, err
 		}
 	}

@@ -48,21 +48,28 @@ type sender struct {
 	lastLook ident.Timestamp
 }
 
+func (source *Source) connectSender(ctx context.Context, wrap func(net.Conn) net.Conn) (*pgconn.PgConn, error) {
+	return pg.ConnectReplication(ctx, source.DSN, "link", pg.Settings{"wal_sender_timeout": senderTimeout}, wrap)
+}
+
+func (source *Source) pluginArguments(major int) (arguments []string) {
+	for option := range slices.Chunk(source.options(major), 2) {
+		arguments = append(arguments, option[0]+" "+pg.Literal(option[1]))
+	}
+	return arguments
+}
+
 func (s *Stream) openSender() (feed, error) {
 	r := &sender{Stream: s}
-	conn, err := pg.ConnectReplication(s.ctx, s.DSN, "link", pg.Settings{"wal_sender_timeout": senderTimeout},
-		func(conn net.Conn) net.Conn { return watchedConn{pace(conn, &r.behind), r} })
+	conn, err := s.connectSender(s.ctx, func(conn net.Conn) net.Conn { return watchedConn{pace(conn, &r.behind), r} })
 	if err != nil {
 		return nil, err
 	}
 	s.inquiry.echoes = !filtersEchoes(pg.MajorVersion(conn))
-	var arguments []string
-	for option := range slices.Chunk(s.options(pg.MajorVersion(conn)), 2) {
-		arguments = append(arguments, option[0]+" "+pg.Literal(option[1]))
-	}
+	options := pglogrepl.StartReplicationOptions{PluginArgs: s.pluginArguments(pg.MajorVersion(conn))}
 	start, stop := context.WithTimeout(s.ctx, SilenceLimit)
 	defer stop()
-	if err := pglogrepl.StartReplication(start, conn, ident.Quote(s.Slot), s.queued, pglogrepl.StartReplicationOptions{PluginArgs: arguments}); err != nil {
+	if err := pglogrepl.StartReplication(start, conn, ident.Quote(s.Slot), s.queued, options); err != nil {
 		pg.Close(conn)
 		return nil, err
 	}
@@ -195,20 +202,15 @@ func (r *sender) keepAlive() error {
 	ticker := time.NewTicker(reportEvery)
 	defer ticker.Stop()
 	for {
-		var wantAnswer byte
+		var wantAnswer bool
 		select {
 		case <-r.ctx.Done():
 			return nil
 		case <-r.report:
 		case <-ticker.C:
-			wantAnswer = 1
+			wantAnswer = true
 		}
-		update := []byte{pglogrepl.StandbyStatusUpdateByteID}
-		for range 3 { // written, flushed, applied
-			update = binary.BigEndian.AppendUint64(update, r.confirmed.Load())
-		}
-		update = binary.BigEndian.AppendUint64(update, uint64(ident.TimestampOf(time.Now()))) //nolint:gosec // signed on the wire
-		frame, err := (&pgproto3.CopyData{Data: append(update, wantAnswer)}).Encode(nil)
+		frame, err := statusUpdate(ident.LSN(r.confirmed.Load()), wantAnswer).Encode(nil)
 		if err != nil {
 			return err
 		}
@@ -217,4 +219,16 @@ func (r *sender) keepAlive() error {
 			return err
 		}
 	}
+}
+
+func statusUpdate(confirmed ident.LSN, wantAnswer bool) *pgproto3.CopyData {
+	update := []byte{pglogrepl.StandbyStatusUpdateByteID}
+	for range 3 { // written, flushed, applied
+		update = binary.BigEndian.AppendUint64(update, uint64(confirmed))
+	}
+	update = binary.BigEndian.AppendUint64(update, uint64(ident.TimestampOf(time.Now()))) //nolint:gosec // signed on the wire
+	if wantAnswer {
+		return &pgproto3.CopyData{Data: append(update, 1)}
+	}
+	return &pgproto3.CopyData{Data: append(update, 0)}
 }
