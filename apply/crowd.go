@@ -2,7 +2,7 @@ package apply
 
 // A worker gives way in every deadlock. So a transaction of many rows would never
 // get through writers who each take several: one always holds a row ahead of it, and
-// waits for one behind. Nor would it get through rows that keep changing as it reads
+// waits for one behind. Nor would it get through rows that keep changing or appearing as it reads
 // them, or past another worker that takes its tables in another order. So it goes further in steps:
 //
 //  1. Tables that it reached late, and deadlocked on, are opened with the first.
@@ -54,8 +54,8 @@ type crowd struct {
 // forget starts afresh with the same transaction.
 func (c *crowd) forget() { *c = crowd{ownRaces: c.ownRaces} }
 
-func (c *crowd) note(err error) {
-	refused, deadlock, raced := errors.Is(err, errCrowdStays), pg.Code(err) == pg.DeadlockDetected, errors.Is(err, errRaced)
+func (c *crowd) note(err error, raced bool) {
+	refused, deadlock := errors.Is(err, errCrowdStays), pg.Code(err) == pg.DeadlockDetected
 	locked := c.toLock()
 	if refused {
 		c.refusals++

@@ -30,6 +30,19 @@ func (r *rig) keepWriting(node int, declare, body string) (wait func()) {
 	return func() { testpg.Must(r.t, <-ended) }
 }
 
+// deliverWithoutStalling runs a link until table done has a row.
+func (r *rig) deliverWithoutStalling(from, to int) {
+	r.t.Helper()
+	w, stop := r.start(from, to)
+	defer stop()
+	testpg.Eventually(r.t, "the transaction to arrive", func() bool {
+		if status := w.Status(); status.State == apply.Stalled {
+			r.t.Fatal(status.Problem)
+		}
+		return testpg.Value[bool](r.t, r.nodes[to].app, `SELECT EXISTS (TABLE done)`)
+	})
+}
+
 // Each writer holds a row ahead of the worker while it waits for one behind.
 func TestABulkUpdateGetsPastWritersThatNeverRest(t *testing.T) {
 	t.Parallel()
@@ -74,13 +87,7 @@ func TestABulkUpdateWithoutAKeyGetsPastRowsThatKeepChanging(t *testing.T) {
 	r.exec(0, `UPDATE bag SET note = 'bulk'; INSERT INTO done DEFAULT VALUES`)
 	wait := r.keepWriting(1, `i int := 0;`, `i := i % 10000 + 1; UPDATE bag SET n = 0 WHERE id = i; PERFORM pg_sleep(0.001)`)
 	r.await(1, "it to write", `SELECT count(DISTINCT xmin::text) > 1 FROM bag`)
-	w, _ := r.start(0, 1)
-	testpg.Eventually(t, "the update to arrive", func() bool {
-		if status := w.Status(); status.State == apply.Stalled {
-			t.Fatal(status.Problem)
-		}
-		return testpg.Value[bool](t, r.nodes[1].app, `SELECT EXISTS (TABLE done)`)
-	})
+	r.deliverWithoutStalling(0, 1)
 	wait()
 	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) FROM bag WHERE note = 'bulk'`, "10000")
 }
@@ -94,4 +101,22 @@ func TestALargeTransactionGetsPastAWorkerWithoutHoldingUpWriters(t *testing.T) {
 	testpg.Exec(t, testpg.Connect(t, r.nodes[1].dsn), `BEGIN; LOCK first, second IN ROW EXCLUSIVE MODE`)
 	r.deliver(0, 1)
 	testpg.WantRows(t, r.nodes[1].app, `SELECT note FROM first WHERE id = 1`, "last")
+}
+
+// Each attempt finds a value free that a writer takes before the insert gets there.
+func TestABulkInsertGetsPastWritersThatTakeItsValues(t *testing.T) {
+	t.Parallel()
+	for name, row := range map[string]string{"of the key": `(i, -i, 'local')`, "of another constraint": `(-i, i, 'local')`} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 2, `CREATE TABLE items (id int PRIMARY KEY, code int UNIQUE, note text); CREATE TABLE done ()`)
+			r.exec(0, `INSERT INTO items SELECT i, i, 'bulk' FROM generate_series(1, 20000) i; INSERT INTO done DEFAULT VALUES`)
+			wait := r.keepWriting(1, `i int := 20001;`, `i := i - 1; INSERT INTO items VALUES `+row+` ON CONFLICT DO NOTHING; PERFORM pg_sleep(0.005)`)
+			r.await(1, "it to write", `SELECT EXISTS (TABLE items)`)
+			r.deliverWithoutStalling(0, 1)
+			wait()
+			r.settle()
+			r.wantEqual("items")
+			r.wantEverywhere(`SELECT count(*) FROM items WHERE id BETWEEN 1 AND 20000 OR code BETWEEN 1 AND 20000`, "20000")
+		})
+	}
 }

@@ -52,15 +52,21 @@ func isLockWait(err error) bool {
 	return code == pg.LockNotAvailable || code == pg.DeadlockDetected
 }
 
+func isClash(err error) bool {
+	code := pg.Code(err)
+	return code == pg.UniqueViolation || code == pg.ExclusionViolation
+}
+
 // raise reports whether another attempt may succeed, and prepares for it.
 func (e *effort) raise(err error) bool {
-	e.crowd.note(err)
-	switch code := pg.Code(err); {
+	// A clash that was looked for in vain is likely with a row that a writer has added since.
+	e.crowd.note(err, errors.Is(err, errRaced) || isClash(err) && e.care >= careful)
+	switch {
 	case isLockWait(err):
 		e.lockWaits++
 	case errors.Is(err, errRaced):
 		e.care, e.races = max(e.care, cautious), e.races+1
-	case code != pg.UniqueViolation && code != pg.ExclusionViolation:
+	case !isClash(err):
 		return false
 	case e.care < thorough:
 		e.care++

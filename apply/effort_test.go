@@ -13,6 +13,7 @@ import (
 func TestWhichTablesAnAttemptLocks(t *testing.T) {
 	in := func(name string, err error) error { return inTable(ident.Table{Schema: "s", Name: name}, err) }
 	deadlock, timeout := &pgconn.PgError{Code: pg.DeadlockDetected}, &pgconn.PgError{Code: pg.LockNotAvailable}
+	clash := &pgconn.PgError{Code: pg.UniqueViolation}
 	refused := func(name string, err error) error { return in(name, fmt.Errorf("%w: %w", errCrowdStays, err)) }
 	type attempt struct {
 		fails error
@@ -23,6 +24,10 @@ func TestWhichTablesAnAttemptLocks(t *testing.T) {
 		"the writers' order outlasts a rest": {
 			{in("a", deadlock), "[]"}, {in("b", deadlock), "[]"}, {in("b", deadlock), "[s.b s.a]"},
 			{refused("a", deadlock), "[s.a s.b]"}, {refused("a", timeout), "[]"}, {in("b", deadlock), "[s.a s.b]"},
+		},
+		"a clash that no lock prevents": {
+			{in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[s.a]"},
+			{in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"},
 		},
 		"a race that no lock prevents": {
 			{in("a", errRaced), "[]"}, {in("a", errRaced), "[]"}, {in("a", errRaced), "[s.a]"},
