@@ -53,6 +53,7 @@ func (m *member) deliver(ctx context.Context, state *consensus.State) error {
 				return err
 			}
 		}
+		// A removal that commits after this check loses no more than if it had come after the leave.
 		if _, err := m.group.Refresh(ctx); err != nil {
 			return err
 		}

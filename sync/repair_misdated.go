@@ -14,10 +14,14 @@ package sync
 //     copied to those that differ, unless one has a greater version.
 //   - Where stamps were lost, any row may have lost to a lesser change. Every table
 //     is repaired by version, and where that cannot decide a peer is right.
+//
+// None of that holds while a node lacks a transaction that it has set aside or discarded, so the mend then waits.
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -26,12 +30,15 @@ import (
 	"pgmm/apply"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
+	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
 // misdatedRows is how many doubts are dealt with at a time. Their rows are held in memory.
 const misdatedRows = 500
+
+const whyNotMended = "the rows that it lacks could be taken for the right ones"
 
 // Misdated is some of a node's mm.misdated, of one table and author.
 type Misdated struct {
@@ -66,9 +73,7 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 	var obstacles []problem.Problem
 	err := comparison.connected(ctx, func(c *comparer) (err error) {
 		r := &repairer{comparer: c, chosen: min(1, len(c.Replicas)-1), sessions: map[int]*apply.Session{}}
-		r.refusal = func(ctx context.Context, table comparand) (*problem.Problem, error) {
-			return r.anySetAside(ctx, table, "the rows that it lacks could be taken for the right ones")
-		}
+		r.refusal = r.anyLacking
 		defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
 		objects, err := c.compareSchemas(ctx)
 		if err != nil {
@@ -76,16 +81,10 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 		}
 		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) (err error) {
 			if obstacle == nil {
-				obstacle, err = r.refusal(ctx, table)
+				obstacle, err = r.mendTable(ctx, table, doubts)
 			}
 			if obstacle != nil {
 				obstacles = append(obstacles, *obstacle)
-				return nil
-			}
-			for _, doubt := range doubts {
-				if err == nil && doubt.table == table.name {
-					err = r.mendMisdated(ctx, table, doubt)
-				}
 			}
 			return err
 		})
@@ -97,16 +96,59 @@ func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated)
 	return problem.Join(obstacles)
 }
 
-func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misdated) (err error) {
+// anyLacking rules out a table of which a node may lack a transaction. One that is
+// discarded meanwhile is no longer set aside, so that is asked first.
+func (r *repairer) anyLacking(ctx context.Context, table comparand) (*problem.Problem, error) {
+	if refusal, err := r.anySetAside(ctx, table, whyNotMended); refusal != nil || err != nil {
+		return refusal, err
+	}
+	lacking, err := onAll(r.comparer, func(_ int, conn *pgx.Conn) (bool, error) { return journal.MayLackDiscarded(ctx, conn, table.name) })
+	node := slices.Index(lacking, true)
+	if node < 0 {
+		return nil, err
+	}
+	return &problem.Problem{
+		What: fmt.Sprintf("table %s was not mended, as node %s may lack a transaction that was discarded", table.name, r.Replicas[node].Name),
+		Why:  whyNotMended,
+		Fix:  "`mmctl repair` the table, with --from naming a node that has the transaction",
+	}, err
+}
+
+// mendTable settles the doubts about a table, and says why it leaves any.
+func (r *repairer) mendTable(ctx context.Context, table comparand, doubts []Misdated) (obstacle *problem.Problem, err error) {
+	// Until a retry even rows that agree may yet differ. After a discard they cannot.
+	if obstacle, err = r.anySetAside(ctx, table, whyNotMended); obstacle != nil || err != nil {
+		return obstacle, err
+	}
+	for _, doubt := range doubts {
+		if doubt.table != table.name {
+			continue
+		}
+		refusal, err := r.mendMisdated(ctx, table, doubt)
+		if refusal == nil && err == nil {
+			_, err = r.conns[0].Exec(ctx, `DELETE FROM mm.misdated WHERE id = ANY ($1)`, doubt.ids)
+		}
+		if obstacle = cmp.Or(obstacle, refusal); err != nil {
+			return obstacle, err
+		}
+	}
+	return obstacle, nil
+}
+
+func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misdated) (refusal *problem.Problem, err error) {
 	if len(doubt.keys) > 0 {
-		err = r.mendKeys(ctx, table, doubt)
-	} else if _, err = r.repairTable(ctx, table); err == nil { // status shows the rows that it leaves
-		err = r.Settle(ctx)
+		if err = r.mendKeys(ctx, table, doubt); errors.As(err, &refusal) && refusal.Why == whyNotMended {
+			return refusal, nil
+		}
+		return nil, err
 	}
-	if err == nil {
-		_, err = r.conns[0].Exec(ctx, `DELETE FROM mm.misdated WHERE id = ANY ($1)`, doubt.ids)
+	if refusal, err = r.refusal(ctx, table); refusal != nil || err != nil {
+		return refusal, err
 	}
-	return err
+	if _, err = r.repairTable(ctx, table); err != nil { // status shows the rows that it leaves
+		return nil, err
+	}
+	return nil, r.Settle(ctx)
 }
 
 func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated) (err error) {

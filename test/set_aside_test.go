@@ -271,3 +271,32 @@ func TestARetryLeavesOutWhatAJoinHasCopied(t *testing.T) {
 	c.WantRows(t, "SELECT id FROM early WHERE id = 0 UNION ALL TABLE late", "0", "0")
 	joiner.AwaitRows(t, "TABLE mm.cuts")
 }
+
+func TestAMendTakesNoRowsFromANodeThatHasDiscarded(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `
+		CREATE TABLE bag (n int); CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (0, 0), (1, 0)`})
+	a, b := c.Nodes[0], c.Nodes[1]
+	doubt := func(t *testing.T, key string) {
+		t.Helper()
+		a.Exec(t, fmt.Sprintf("INSERT INTO mm.misdated (rel, key, author) SELECT 't'::regclass, key, CASE WHEN key IS NOT NULL THEN %d END FROM CAST(%s AS text) key",
+			b.Int(t, "SELECT node_id FROM mm.identity"), key))
+	}
+	for _, doubted := range []struct{ name, key, discarded, want string }{
+		{"a row", "'(1)'", "UPDATE t SET n = 1 WHERE id = 1", "2|1"},
+		{"every row", "NULL", "INSERT INTO t VALUES (2, 1)", "3|2"},
+	} {
+		t.Run(doubted.name, func(t *testing.T) {
+			b.Ctl(t, "skip", "discard", "--yes", setAside(t, b, a, "INSERT INTO bag VALUES (1); "+doubted.discarded))
+			doubt(t, "'(0)'") // the nodes agree on it, so it holds nothing up
+			a.Ctl(t, "wait")
+			doubt(t, doubted.key)
+			wantText(t, a.CtlFails(t, "wait"), "node b may lack a transaction", "mmctl repair")
+			a.WantRows(t, "SELECT count(*), sum(n) FROM t", doubted.want)
+			a.Ctl(t, "repair", "--from", "a", "--yes")
+			c.Converge(t)
+			c.WantRows(t, "SELECT count(*), sum(n) FROM t", doubted.want)
+			a.WantRows(t, "TABLE mm.misdated")
+		})
+	}
+}
