@@ -120,3 +120,18 @@ func TestABulkInsertGetsPastWritersThatTakeItsValues(t *testing.T) {
 		})
 	}
 }
+
+func TestAWorkerThatKeepsWritersOutEndsAnAutovacuum(t *testing.T) {
+	r := newRig(t, 2, `CREATE TABLE items (id int PRIMARY KEY, note text); CREATE TABLE done ();
+		INSERT INTO items SELECT -generate_series(1, 100000);
+		ALTER TABLE items SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1)`)
+	r.exec(0, `INSERT INTO items SELECT generate_series(1, 20000); INSERT INTO done DEFAULT VALUES`)
+	r.exec(1, `ALTER SYSTEM SET autovacuum_naptime = 1`)
+	r.exec(1, `SELECT pg_reload_conf()`)
+	r.await(1, "a vacuum that takes minutes", `SELECT EXISTS (SELECT FROM pg_stat_progress_vacuum WHERE datname = current_database() AND relid = 'items'::regclass)`)
+	wait := r.keepWriting(1, `i int := 20001;`, `i := i - 1; INSERT INTO items VALUES (i) ON CONFLICT DO NOTHING; PERFORM pg_sleep(0.005)`)
+	r.await(1, "it to write", `SELECT max(id) > 0 FROM items`)
+	r.deliverWithoutStalling(0, 1)
+	wait()
+	testpg.WantRows(t, r.nodes[1].app, `SELECT count(*) FROM items`, "120000")
+}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"pgmm/internal/pg"
 )
 
@@ -41,6 +43,8 @@ type effort struct {
 	lockWaits int
 	races     int
 	crowd     crowd
+	// clash is the last that a careful attempt met.
+	clash *pgconn.PgError
 }
 
 func (e effort) lockWait() time.Duration {
@@ -52,21 +56,34 @@ func isLockWait(err error) bool {
 	return code == pg.LockNotAvailable || code == pg.DeadlockDetected
 }
 
-func isClash(err error) bool {
-	code := pg.Code(err)
-	return code == pg.UniqueViolation || code == pg.ExclusionViolation
+// clashOf returns the violation of a unique or exclusion constraint in err, or nil.
+func clashOf(err error) (clash *pgconn.PgError) {
+	if errors.As(err, &clash) && (clash.Code == pg.UniqueViolation || clash.Code == pg.ExclusionViolation) {
+		return clash
+	}
+	return nil
+}
+
+// overtakenBy tells a clash with what writers keep adding from one that is there for good, and so names the same value again.
+func (e *effort) overtakenBy(clash *pgconn.PgError) bool {
+	if clash == nil || e.care < careful {
+		return false
+	}
+	last := e.clash
+	e.clash = clash
+	return last != nil && last.Detail != clash.Detail
 }
 
 // raise reports whether another attempt may succeed, and prepares for it.
 func (e *effort) raise(err error) bool {
-	// A clash that was looked for in vain is likely with a row that a writer has added since.
-	e.crowd.note(err, errors.Is(err, errRaced) || isClash(err) && e.care >= careful)
+	clash := clashOf(err)
+	e.crowd.note(err, errors.Is(err, errRaced) || e.overtakenBy(clash))
 	switch {
 	case isLockWait(err):
 		e.lockWaits++
 	case errors.Is(err, errRaced):
 		e.care, e.races = max(e.care, cautious), e.races+1
-	case !isClash(err):
+	case clash == nil:
 		return false
 	case e.care < thorough:
 		e.care++

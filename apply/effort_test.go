@@ -2,6 +2,7 @@ package apply
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,7 +14,7 @@ import (
 func TestWhichTablesAnAttemptLocks(t *testing.T) {
 	in := func(name string, err error) error { return inTable(ident.Table{Schema: "s", Name: name}, err) }
 	deadlock, timeout := &pgconn.PgError{Code: pg.DeadlockDetected}, &pgconn.PgError{Code: pg.LockNotAvailable}
-	clash := &pgconn.PgError{Code: pg.UniqueViolation}
+	clash := func(value string) error { return in("a", &pgconn.PgError{Code: pg.UniqueViolation, Detail: value}) }
 	refused := func(name string, err error) error { return in(name, fmt.Errorf("%w: %w", errCrowdStays, err)) }
 	type attempt struct {
 		fails error
@@ -25,9 +26,10 @@ func TestWhichTablesAnAttemptLocks(t *testing.T) {
 			{in("a", deadlock), "[]"}, {in("b", deadlock), "[]"}, {in("b", deadlock), "[s.b s.a]"},
 			{refused("a", deadlock), "[s.a s.b]"}, {refused("a", timeout), "[]"}, {in("b", deadlock), "[s.a s.b]"},
 		},
-		"a clash that no lock prevents": {
-			{in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[s.a]"},
-			{in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"}, {in("a", clash), "[]"},
+		"a clash that is there for good": slices.Repeat([]attempt{{clash("1"), "[]"}}, 2*raceLimit),
+		"clashes with ever new values": {
+			{clash("1"), "[]"}, {clash("2"), "[]"}, {clash("3"), "[]"}, {clash("4"), "[]"}, {clash("5"), "[]"}, {clash("6"), "[s.a]"},
+			{clash("7"), "[]"}, {clash("8"), "[]"}, {clash("9"), "[]"}, {clash("10"), "[]"},
 		},
 		"a race that no lock prevents": {
 			{in("a", errRaced), "[]"}, {in("a", errRaced), "[]"}, {in("a", errRaced), "[s.a]"},
