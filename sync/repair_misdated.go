@@ -21,7 +21,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -30,15 +29,12 @@ import (
 	"pgmm/apply"
 	"pgmm/internal/change"
 	"pgmm/internal/ident"
-	"pgmm/internal/journal"
 	"pgmm/internal/pg"
 	"pgmm/internal/problem"
 )
 
 // misdatedRows is how many doubts are dealt with at a time. Their rows are held in memory.
 const misdatedRows = 500
-
-const whyNotMended = "the rows that it lacks could be taken for the right ones"
 
 // Misdated is some of a node's mm.misdated, of one table and author.
 type Misdated struct {
@@ -48,70 +44,74 @@ type Misdated struct {
 	ids    []int64
 	// skipped means that the keys have no author, as a trigger skipped their update.
 	skipped bool
+	// before is the time up to which doubts were read.
+	before time.Time
 }
 
 // ReadMisdated returns the oldest doubts that were noted before a time. Those of
 // the node's own rows come last, as a false stamp can make an old row look like one.
 func ReadMisdated(ctx context.Context, db pg.DB, before time.Time) ([]Misdated, error) {
+	return readMisdated(ctx, db, before, []string{})
+}
+
+func readMisdated(ctx context.Context, db pg.DB, before time.Time, passedTables []string) ([]Misdated, error) {
 	rows, _ := db.Query(ctx, `
 		SELECT n.nspname, c.relname, coalesce(m.author, 0), m.author IS NULL AND m.key IS NOT NULL, array_remove(array_agg(DISTINCT m.key), NULL), array_agg(m.id)
-		FROM (SELECT m.* FROM mm.misdated m JOIN mm.tables t ON t.rel = m.rel WHERE since < $1 ORDER BY id LIMIT $2) m
+		FROM (SELECT m.* FROM mm.misdated m JOIN mm.tables t ON t.rel = m.rel
+		      WHERE since < $1 AND NOT EXISTS (SELECT FROM unnest($3::text[]) passed WHERE to_regclass(passed) = m.rel) ORDER BY id LIMIT $2) m
 		JOIN pg_class c ON c.oid = m.rel JOIN pg_namespace n ON n.oid = c.relnamespace GROUP BY 1, 2, 3, 4
-		ORDER BY coalesce(m.author, 0) = (SELECT node_id FROM mm.identity)`, before, misdatedRows)
+		ORDER BY coalesce(m.author, 0) = (SELECT node_id FROM mm.identity)`, before, misdatedRows, passedTables)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (m Misdated, err error) {
+		m.before = before
 		err = row.Scan(&m.table.Schema, &m.table.Name, &m.author, &m.skipped, &m.keys, &m.ids)
 		return m, err
 	})
 }
 
-// MendMisdated settles doubts of the comparison's first node. Those that it cannot stay, and the error says why.
+// MendMisdated settles doubts of the comparison's first node. Those that it cannot stay, and the error says
+// why. It then goes on with other tables, whose doubts would else never be read.
 func MendMisdated(ctx context.Context, comparison Comparison, doubts []Misdated) error {
-	comparison.Tables = nil
-	for _, doubt := range doubts {
-		comparison.Tables = append(comparison.Tables, doubt.table)
-	}
 	var obstacles []problem.Problem
-	err := comparison.connected(ctx, func(c *comparer) (err error) {
-		r := &repairer{comparer: c, chosen: min(1, len(c.Replicas)-1), sessions: map[int]*apply.Session{}}
-		r.refusal = r.anyLacking
-		defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
-		objects, err := c.compareSchemas(ctx)
-		if err != nil {
+	var refused []string
+	for len(doubts) > 0 {
+		comparison.Tables = nil
+		for _, doubt := range doubts {
+			comparison.Tables = append(comparison.Tables, doubt.table)
+		}
+		if err := comparison.connected(ctx, func(c *comparer) error {
+			err := c.mendTables(ctx, doubts, func(table ident.Table, obstacle problem.Problem) {
+				refused, obstacles = append(refused, table.SQL()), append(obstacles, obstacle)
+			})
+			before := doubts[0].before
+			if doubts = nil; err == nil && len(refused) > 0 {
+				doubts, err = readMisdated(ctx, c.conns[0], before, refused)
+			}
+			return err
+		}); err != nil {
 			return err
 		}
-		_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) (err error) {
-			if obstacle == nil {
-				obstacle, err = r.mendTable(ctx, table, doubts)
-			}
-			if obstacle != nil {
-				obstacles = append(obstacles, *obstacle)
-			}
-			return err
-		})
-		return err
-	})
-	if err != nil {
-		return err
 	}
 	return problem.Join(obstacles)
 }
 
-// anyLacking rules out a table of which a node may lack a transaction. One that is
-// discarded meanwhile is no longer set aside, so that is asked first.
-func (r *repairer) anyLacking(ctx context.Context, table comparand) (*problem.Problem, error) {
-	if refusal, err := r.anySetAside(ctx, table, whyNotMended); refusal != nil || err != nil {
-		return refusal, err
+func (c *comparer) mendTables(ctx context.Context, doubts []Misdated, refuse func(ident.Table, problem.Problem)) (err error) {
+	r := &repairer{comparer: c, chosen: min(1, len(c.Replicas)-1), sessions: map[int]*apply.Session{}}
+	r.refusal = r.anyLacking
+	defer func() { err = errors.Join(err, r.closeSessions(ctx)) }()
+	objects, err := c.compareSchemas(ctx)
+	if err != nil {
+		return err
 	}
-	lacking, err := onAll(r.comparer, func(_ int, conn *pgx.Conn) (bool, error) { return journal.MayLackDiscarded(ctx, conn, table.name) })
-	node := slices.Index(lacking, true)
-	if node < 0 {
-		return nil, err
-	}
-	return &problem.Problem{
-		What: fmt.Sprintf("table %s was not mended, as node %s may lack a transaction that was discarded", table.name, r.Replicas[node].Name),
-		Why:  whyNotMended,
-		Fix:  "`mmctl repair` the table, with --from naming a node that has the transaction",
-	}, err
+	_, err = c.eachTable(ctx, objects, func(table comparand, obstacle *problem.Problem) (err error) {
+		if obstacle == nil {
+			obstacle, err = r.mendTable(ctx, table, doubts)
+		}
+		if obstacle != nil {
+			refuse(table.name, *obstacle)
+		}
+		return err
+	})
+	return err
 }
 
 // mendTable settles the doubts about a table, and says why it leaves any.
@@ -136,14 +136,17 @@ func (r *repairer) mendTable(ctx context.Context, table comparand, doubts []Misd
 }
 
 func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misdated) (refusal *problem.Problem, err error) {
+	var rows []disputedRow
 	if len(doubt.keys) > 0 {
-		if err = r.mendKeys(ctx, table, doubt); errors.As(err, &refusal) && refusal.Why == whyNotMended {
-			return refusal, nil
+		if rows, err = r.readDoubted(ctx, table, doubt); err != nil || len(rows) == 0 {
+			return nil, err
 		}
-		return nil, err
 	}
-	if refusal, err = r.refusal(ctx, table); refusal != nil || err != nil {
+	if refusal, err = r.anyDiscarded(ctx, table, rows); refusal != nil || err != nil {
 		return refusal, err
+	}
+	if len(rows) > 0 {
+		return nil, r.mendKeys(ctx, table, doubt, rows)
 	}
 	if _, err = r.repairTable(ctx, table); err != nil { // status shows the rows that it leaves
 		return nil, err
@@ -151,17 +154,19 @@ func (r *repairer) mendMisdated(ctx context.Context, table comparand, doubt Misd
 	return nil, r.Settle(ctx)
 }
 
-func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated) (err error) {
+// readDoubted returns the doubted rows that differ.
+func (r *repairer) readDoubted(ctx context.Context, table comparand, doubt Misdated) (rows []disputedRow, err error) {
 	keys := make([]change.Row, len(doubt.keys))
 	for i, literal := range doubt.keys {
 		if keys[i], err = change.ParseLiteral([]byte(literal), table.positions(table.key), len(table.columns)); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	rows, err := r.readDisputed(ctx, table, keys)
-	if rows = table.distinct(slices.DeleteFunc(rows, disputedRow.agreed)); err != nil || len(rows) == 0 {
-		return err
-	}
+	rows, err = r.readDisputed(ctx, table, keys)
+	return table.distinct(slices.DeleteFunc(rows, disputedRow.agreed)), err
+}
+
+func (r *repairer) mendKeys(ctx context.Context, table comparand, doubt Misdated, rows []disputedRow) (err error) {
 	if doubt.author == r.Replicas[0].ID {
 		return r.handOn(ctx, table, rows)
 	}

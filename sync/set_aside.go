@@ -7,7 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"pgmm/internal/ident"
 	"pgmm/internal/journal"
@@ -87,4 +91,34 @@ func checkTarget(ctx context.Context, local pg.DB, table ident.Table) error {
 		Why:  "retried after the copy, its changes would count twice",
 		Fix:  "`mmctl skip discard` it first; the copy brings its changes",
 	}
+}
+
+const whyNotMended = "the rows that it lacks could be taken for the right ones"
+
+// anyLacking rules out mending a table of which a node may lack a transaction. One that is
+// discarded meanwhile is no longer set aside, so that is asked first.
+func (r *repairer) anyLacking(ctx context.Context, table comparand) (*problem.Problem, error) {
+	if refusal, err := r.anySetAside(ctx, table, whyNotMended); refusal != nil || err != nil {
+		return refusal, err
+	}
+	return r.anyDiscarded(ctx, table, nil)
+}
+
+// anyDiscarded takes the doubted rows that differ. Their versions may be false, so a repair cannot decide them either.
+func (r *repairer) anyDiscarded(ctx context.Context, table comparand, doubted []disputedRow) (*problem.Problem, error) {
+	lacking, err := onAll(r.comparer, func(_ int, conn *pgx.Conn) (bool, error) { return journal.MayLackDiscarded(ctx, conn, table.name) })
+	node := slices.Index(lacking, true)
+	if node < 0 {
+		return nil, err
+	}
+	fix := "`mmctl repair` the table --from a node that has the transaction; read --dry-run first"
+	if len(doubted) > 0 {
+		fix = fmt.Sprintf("see in `mmctl verify` how the row (%s)=%s differs, and write or delete it again, until no row is named here; only then %s",
+			strings.Join(table.keyColumns(), ", "), doubted[0].key.AppendLiteral(nil, table.positions(table.key)), fix)
+	}
+	return &problem.Problem{
+		What: fmt.Sprintf("table %s was not mended, as node %s may lack a transaction that was discarded", table.name, r.Replicas[node].Name),
+		Why:  whyNotMended,
+		Fix:  fix,
+	}, err
 }

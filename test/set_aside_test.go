@@ -275,28 +275,36 @@ func TestARetryLeavesOutWhatAJoinHasCopied(t *testing.T) {
 func TestAMendTakesNoRowsFromANodeThatHasDiscarded(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{Nodes: 2, OneServer: true, Schema: `
-		CREATE TABLE bag (n int); CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (0, 0), (1, 0)`})
+		CREATE TABLE bag (n int); CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (0, 0), (1, 0);
+		CREATE TABLE other (LIKE t INCLUDING ALL); INSERT INTO other VALUES (1, 0)`})
 	a, b := c.Nodes[0], c.Nodes[1]
-	doubt := func(t *testing.T, key string) {
-		t.Helper()
-		a.Exec(t, fmt.Sprintf("INSERT INTO mm.misdated (rel, key, author) SELECT 't'::regclass, key, CASE WHEN key IS NOT NULL THEN %d END FROM CAST(%s AS text) key",
-			b.Int(t, "SELECT node_id FROM mm.identity"), key))
+	doubt := func(table, key string, times int) string {
+		return fmt.Sprintf("INSERT INTO mm.misdated (rel, key, author) SELECT '%s'::regclass, '%s', %d FROM generate_series(1, %d);",
+			table, key, b.Int(t, "SELECT node_id FROM mm.identity"), times)
 	}
-	for _, doubted := range []struct{ name, key, discarded, want string }{
-		{"a row", "'(1)'", "UPDATE t SET n = 1 WHERE id = 1", "2|1"},
-		{"every row", "NULL", "INSERT INTO t VALUES (2, 1)", "3|2"},
-	} {
-		t.Run(doubted.name, func(t *testing.T) {
-			b.Ctl(t, "skip", "discard", "--yes", setAside(t, b, a, "INSERT INTO bag VALUES (1); "+doubted.discarded))
-			doubt(t, "'(0)'") // the nodes agree on it, so it holds nothing up
-			a.Ctl(t, "wait")
-			doubt(t, doubted.key)
-			wantText(t, a.CtlFails(t, "wait"), "node b may lack a transaction", "mmctl repair")
-			a.WantRows(t, "SELECT count(*), sum(n) FROM t", doubted.want)
-			a.Ctl(t, "repair", "--from", "a", "--yes")
-			c.Converge(t)
-			c.WantRows(t, "SELECT count(*), sum(n) FROM t", doubted.want)
-			a.WantRows(t, "TABLE mm.misdated")
-		})
-	}
+	const refused = "node b may lack a transaction"
+
+	t.Run("of a row", func(t *testing.T) {
+		b.Ctl(t, "skip", "discard", "--yes", setAside(t, b, a, "INSERT INTO bag VALUES (1); UPDATE t SET n = 1 WHERE id = 1"))
+		a.Exec(t, doubt("t", "(0)", 1)) // the nodes agree on it, so it holds nothing up
+		a.Ctl(t, "wait")
+		behindTheBack(t, a, "UPDATE other SET n = -1")
+		a.Exec(t, doubt("t", "(1)", 600)+doubt("other", "(1)", 1)) // more than are read at a time
+		wantText(t, a.CtlFails(t, "wait"), refused, "the row (id)=(1) differs")
+		a.WantRows(t, "SELECT n FROM t WHERE id = 1 UNION ALL SELECT n FROM other", "1", "0")
+		a.Exec(t, "UPDATE t SET n = 2 WHERE id = 1")
+		a.Ctl(t, "wait")
+		c.WantRows(t, "SELECT n FROM t WHERE id = 1", "2")
+	})
+
+	t.Run("of every row", func(t *testing.T) {
+		b.Ctl(t, "skip", "discard", "--yes", setAside(t, b, a, "INSERT INTO bag VALUES (1); INSERT INTO t VALUES (2, 1)"))
+		a.Exec(t, "INSERT INTO mm.misdated (rel) VALUES ('t'::regclass)")
+		wantText(t, a.CtlFails(t, "wait"), refused, "mmctl repair")
+		a.WantRows(t, "SELECT n FROM t WHERE id = 2", "1")
+		a.Ctl(t, "repair", "--from", "a", "--yes")
+		c.Converge(t)
+		c.WantRows(t, "SELECT n FROM t WHERE id = 2", "1")
+		a.WantRows(t, "TABLE mm.misdated")
+	})
 }
