@@ -56,7 +56,10 @@ func newRig(t *testing.T, nodes int, tables string) *rig {
 		testpg.Must(t, schema.AdoptAll(t.Context(), conn))
 		pg.Close(conn)
 		peers := slices.DeleteFunc(slices.Clone(ids), func(peer ident.NodeID) bool { return peer == id })
-		n.keeper = apply.NewKeeper(apply.KeeperConfig{Self: id, Local: n.dsn, Peers: func() []ident.NodeID { return peers }, Log: r.log()})
+		n.keeper = apply.NewKeeper(apply.KeeperConfig{
+			Self: id, Local: n.dsn, Peers: func() []ident.NodeID { return peers }, Log: r.log(),
+			JournalRetention: time.Hour, // else a slow test finds the tombstones that it counts settled and pruned
+		})
 		t.Cleanup(background(n.keeper.Run))
 		r.nodes = append(r.nodes, n)
 	}
