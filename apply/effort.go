@@ -56,14 +56,6 @@ func isLockWait(err error) bool {
 	return code == pg.LockNotAvailable || code == pg.DeadlockDetected
 }
 
-// clashOf returns the violation of a unique or exclusion constraint in err, or nil.
-func clashOf(err error) (clash *pgconn.PgError) {
-	if errors.As(err, &clash) && (clash.Code == pg.UniqueViolation || clash.Code == pg.ExclusionViolation) {
-		return clash
-	}
-	return nil
-}
-
 // overtakenBy tells a clash with what writers keep adding from one that is there for good, and so names the same value again.
 func (e *effort) overtakenBy(clash *pgconn.PgError) bool {
 	if clash == nil || e.care < careful {
@@ -76,7 +68,7 @@ func (e *effort) overtakenBy(clash *pgconn.PgError) bool {
 
 // raise reports whether another attempt may succeed, and prepares for it.
 func (e *effort) raise(err error) bool {
-	clash := clashOf(err)
+	clash := pg.Clash(err)
 	e.crowd.note(err, errors.Is(err, errRaced) || e.overtakenBy(clash))
 	switch {
 	case isLockWait(err):

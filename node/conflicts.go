@@ -63,7 +63,7 @@ func (m *member) restore(ctx context.Context, request admin.RestoreRequest) (adm
 	}
 	table := ident.Table{Schema: entry.Schema, Name: entry.Table}
 	err = apply.Restore(ctx, m.dsn(), table, entry.Key, entry.LoserRow)
-	if code := pg.Code(err); code == pg.UniqueViolation || code == pg.ExclusionViolation {
+	if pg.Clash(err) != nil {
 		err = &problem.Problem{What: "cannot restore the row: " + err.Error(), Fix: "change or delete the row that holds the value now, and restore again"}
 	}
 	return admin.Restored{Table: table.String(), Key: entry.Key, Deleted: entry.LoserRow == nil}, err

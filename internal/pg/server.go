@@ -45,6 +45,14 @@ func Code(err error) string {
 	return ""
 }
 
+// Clash returns the violation of a unique or exclusion constraint in err, or nil.
+func Clash(err error) (clash *pgconn.PgError) {
+	if errors.As(err, &clash) && (clash.Code == UniqueViolation || clash.Code == ExclusionViolation) {
+		return clash
+	}
+	return nil
+}
+
 // MayPass reports whether a server's error may be gone at the next try: it is
 // about a connection, a rollback, a shortage, an object in use or locked, or a shutdown.
 func MayPass(err error) bool {
